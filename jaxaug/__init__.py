@@ -1,0 +1,56 @@
+"""Learned and fixed image augmentation in JAX.
+
+Names load on first use, so that `jaxaug.pillow` never imports JAX and `jaxaug.augment` never
+imports Flax.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from jaxaug import data, models, ops, pillow, policies, search, spaces
+    from jaxaug.config import make_config
+    from jaxaug.errors import InputError, JaxaugError, RunError
+    from jaxaug.policies import augment, load_policy
+    from jaxaug.runner import run
+
+__all__ = [
+    "InputError",
+    "JaxaugError",
+    "RunError",
+    "augment",
+    "data",
+    "load_policy",
+    "make_config",
+    "models",
+    "ops",
+    "pillow",
+    "policies",
+    "run",
+    "search",
+    "spaces",
+]
+
+_HOMES = {
+    "InputError": "errors",
+    "JaxaugError": "errors",
+    "RunError": "errors",
+    "augment": "policies",
+    "load_policy": "policies",
+    "make_config": "config",
+    "run": "runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxaug' has no attribute {name!r}")
+    module = importlib.import_module(f"jaxaug.{_HOMES.get(name, name)}")
+    globals()[name] = value = getattr(module, name) if name in _HOMES else module
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

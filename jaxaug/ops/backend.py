@@ -1,0 +1,40 @@
+"""Small array operations whose fast form differs between a CPU and an accelerator."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Shaped
+
+from jaxaug.replicas import on_accelerator
+
+
+def take(rows: Shaped[Array, "R *rest"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
+    """`rows[index]`, for indices known to be in range."""
+    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def from_stored(function: Callable[..., Array], image: Array, *arrays: Array) -> Array:
+    """`function(*arrays)`, a result shaped like `image`, with the arrays computed once and stored.
+
+    On a CPU, XLA otherwise fuses them into their reader, which works them out again for every
+    pixel without vector instructions. JAX 0.10 drops an `optimization_barrier` before it fuses,
+    but nothing fuses into a branch, and the barrier does hide that this one is always taken.
+    """
+    if on_accelerator():
+        return function(*arrays)
+    always = jax.lax.optimization_barrier(jnp.int32(1))
+    return jax.lax.switch(always, [lambda *_: image, function], *arrays)
+
+
+def sums_before(counts: Int[Array, "R *rest"]) -> Int[Array, "R *rest"]:
+    """For each row, the sum of the rows before it. A CPU runs the short loop as one kernel."""
+    if on_accelerator():
+        return jnp.cumsum(counts, axis=0) - counts
+    return jax.lax.scan(lambda total, row: (total + row, total), counts[0] * 0, counts)[1]
+
+
+def rank(edges: Int[Array, " K"], points: Int[Array, "..."]) -> Int[Array, "..."]:
+    """How many of the sorted edges are at or below each point."""
+    method = "compare_all" if on_accelerator() or len(edges) <= 32 else "scan"
+    return jnp.searchsorted(edges, points, side="right", method=method)

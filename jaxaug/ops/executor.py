@@ -1,0 +1,160 @@
+"""The one executor: runs a plan of ops, drawn for each image, on a batch.
+
+It has two forms that give the same pixels. `vmap(lax.switch)` would run every op on every image,
+so a CPU loops over the images and runs only the op that each drew. An accelerator wants no such
+loop, so there each slot is one warp, one look-up table and one blend over the whole batch.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Shaped, UInt32
+
+from jaxaug.ops import affine
+from jaxaug.ops.backend import take
+from jaxaug.ops.builtin import IDENTITY
+from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend, look_up
+from jaxaug.replicas import on_accelerator
+from jaxaug.spec.policy import Sampling, luma
+from jaxaug.trees import static
+
+Form = Literal["looped", "batched"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to do to each of B images, in each of L slots. `op` indexes `ops`."""
+
+    op: Int[Array, "B L"]
+    value: Float[Array, "B L"]
+    seed: UInt32[Array, "B L"]
+    fill: Int[Array, " 3"]
+    ops: tuple[Op, ...] = static()
+    sampling: Sampling = static()
+
+    def for_masks(self, fill: Int[Array, ""] | int) -> "Plan":
+        """The same geometry and nothing else, with no label ever blended into another."""
+        ops = tuple(op if op.moves_pixels else IDENTITY for op in self.ops)
+        return dataclasses.replace(self, ops=ops, sampling="nearest", fill=jnp.full(1, fill))
+
+
+class _Job(NamedTuple):
+    """One image with its slots. A batch of jobs has a leading axis on every field."""
+
+    image: Shaped[Array, "H W C"]
+    op: Int[Array, " L"]
+    value: Float[Array, " L"]
+    seed: UInt32[Array, " L"]
+    fill: Shaped[Array, " C"]
+    partner: Image | None
+
+
+def execute(
+    images: Shaped[Array, "B H W C"],
+    plan: Plan,
+    *,
+    partners: Shaped[Array, "B H W C"] | None = None,
+    form: Form | None = None,
+) -> Shaped[Array, "B H W C"]:
+    """Runs a plan. SamplePairing's partner is the image before, unless `partners` are given."""
+    if all(op is IDENTITY for op in plan.ops) or 0 in plan.op.shape:
+        return images
+    batch, channels = images.shape[0], images.shape[3]
+    fill = plan.fill if plan.fill.size == channels else luma(*plan.fill)
+    fill = jnp.broadcast_to(jnp.asarray(fill).astype(images.dtype), (batch, channels))
+    if partners is None and any(isinstance(op, General) and op.needs_partner for op in plan.ops):
+        partners = jnp.roll(images, 1, axis=0)
+    form = form or ("batched" if on_accelerator() else "looped")
+    run = functools.partial(_looped if form == "looped" else _batched, plan.ops, plan.sampling)
+    return _foldable(run)(_Job(images, plan.op, plan.value, plan.seed, fill, partners))
+
+
+def _foldable(run: Callable[[_Job], Array]) -> Callable[[_Job], Array]:
+    """Makes a caller's `vmap` lengthen the batch, where it would otherwise run every op."""
+    foldable = jax.custom_batching.custom_vmap(run)
+
+    @foldable.def_vmap
+    def fold(size: int, mapped: Sequence[_Job], jobs: _Job) -> tuple[Array, bool]:
+        def merge(array: Array, is_mapped: bool) -> Array:
+            array = array if is_mapped else jnp.broadcast_to(array, (size, *array.shape))
+            return array.reshape(-1, *array.shape[2:])
+
+        images = foldable(jax.tree.map(merge, jobs, mapped[0]))
+        return images.reshape(size, -1, *images.shape[1:]), True
+
+    return foldable
+
+
+def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+    # All warps share one branch, which is most of what there is to compile.
+    warps = {index: op for index, op in enumerate(ops) if isinstance(op, Warp)}
+    others = list(dict.fromkeys(op for op in ops if not isinstance(op, Warp)))
+    branch_of = [len(others) if isinstance(op, Warp) else others.index(op) for op in ops]
+    branches = take(jnp.array(branch_of, jnp.int32), jobs.op)
+    height, width = jobs.image.shape[1:3]
+    choose = functools.partial(_matrix, warps, height, width)
+    matrices = jax.vmap(jax.vmap(choose))(jobs.op, jobs.value) if warps else None
+
+    def run_job(job: _Job, branches: Array, matrices: affine.Affine | None) -> Array:
+        def run_slot(image: Array, slot: tuple[Array, Array, Array, Any]) -> tuple[Array, None]:
+            branch, value, seed, matrix = slot
+            draw = Draw(value, seed, job.fill, sampling, job.partner)
+            functions = [functools.partial(op.apply, draw=draw) for op in others]
+            if warps:
+                functions.append(lambda image: affine.warp(image, matrix, job.fill, sampling))
+            return jax.lax.switch(branch, functions, image), None
+
+        # Under shard_map the image has to vary over the devices that its draws vary over.
+        image = jnp.where(job.op[0] < 0, job.image, job.image)
+        return jax.lax.scan(run_slot, image, (branches, job.value, job.seed, matrices))[0]
+
+    return jax.lax.map(lambda args: run_job(*args), (jobs, branches, matrices))
+
+
+def _batched(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+    def run_job(job: _Job) -> Array:
+        image = job.image
+        for op, value, seed in zip(job.op, job.value, job.seed, strict=True):
+            draw = Draw(value, seed, job.fill, sampling, job.partner)
+            image = jax.lax.optimization_barrier(_without_branching(ops, op, image, draw))
+        return image
+
+    return jax.vmap(run_job)(jobs)
+
+
+def _without_branching(ops: tuple[Op, ...], drawn: Array, image: Image, draw: Draw) -> Image:
+    """Applies `ops[drawn]`. Every stage that belongs to another kind of op changes nothing."""
+
+    def of_kind(kind: type) -> dict[int, Any]:
+        return {i: op for i, op in enumerate(ops) if isinstance(op, kind) and op is not IDENTITY}
+
+    result = image
+    if warps := of_kind(Warp):
+        matrix = _matrix(warps, image.shape[0], image.shape[1], drawn, draw.value)
+        result = affine.warp(result, matrix, draw.fill, draw.sampling)
+    if tones := of_kind(Tone):
+        tables = {i: op.table(image, draw.value, drawn == i) for i, op in tones.items()}
+        result = look_up(_select(drawn, tables, jnp.arange(256, dtype=jnp.uint8)[:, None]), result)
+    if blends := of_kind(Blend):
+        base = _select(drawn, {i: op.base(image) for i, op in blends.items()}, result)
+        result = blend(base, result, draw.value).astype(jnp.uint8)
+    return _select(drawn, {i: op.apply(image, draw) for i, op in of_kind(General).items()}, result)
+
+
+def _matrix(
+    warps: dict[int, Warp], height: int, width: int, drawn: Array, value: Array
+) -> affine.Affine:
+    matrices = {i: op.matrix(value, height, width) for i, op in warps.items()}
+    return _select(drawn, matrices, affine.identity())
+
+
+def _select(drawn: Array, candidates: dict[int, Any], otherwise: Any) -> Any:
+    for index, candidate in candidates.items():
+        where = functools.partial(jnp.where, drawn == index)
+        otherwise = jax.tree.map(where, candidate, otherwise)
+    return otherwise

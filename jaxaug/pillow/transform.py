@@ -1,0 +1,116 @@
+"""A policy as a PIL-to-PIL transform, for PyTorch and timm loaders."""
+
+import bisect
+import itertools
+import math
+import os
+import random
+from collections.abc import Callable
+from typing import Any
+
+from PIL import Image
+
+from jaxaug import files
+from jaxaug.errors import InputError
+from jaxaug.pillow.ops import OPS, Context
+from jaxaug.pillow.workers import SharedIntegers, Streams
+from jaxaug.spec import policy_file, units
+from jaxaug.spec.policy import PolicySpec, luma, rgb, signed
+
+UserOp = Callable[[Image.Image, float], Image.Image]
+_USER_OPS: dict[str, UserOp] = {}
+
+
+def register(name: str, function: UserOp) -> None:
+    """Gives an op of your own its Pillow form, `function(image, value)`."""
+    if name in OPS:
+        raise InputError(f"The op {name!r} is built in; give yours another name.")
+    _USER_OPS[name] = function
+
+
+class Transform:
+    """Applies a policy to PIL images, with a new draw at every call.
+
+    In a loader the draws differ in each worker, each epoch and each distributed rank.
+
+    Args:
+        policy: A policy or schedule of `jaxaug.policies`, or its description.
+        seed: Makes the draws repeatable. Without one, they follow PyTorch's seed if PyTorch is
+            imported, and are different every time if not.
+    """
+
+    def __init__(self, policy: Any, seed: int | None = None) -> None:
+        self.spec: PolicySpec = policy if isinstance(policy, PolicySpec) else policy.to_spec()
+        self.spec.require_ops(OPS.keys() | _USER_OPS.keys(), "jaxaug.pillow.register")
+        self.seed = seed
+        used = {step.op for _, step in self.spec.steps()}
+        self._user_ops = {name: op for name, op in _USER_OPS.items() if name in used}
+        self._pairs_images = "sample_pairing" in used
+        self._edges = [
+            list(itertools.accumulate(choice.weight for choice in stage.choices))
+            for stage in self.spec.stages
+        ]
+        self._resample = Image.Resampling[self.spec.sampling.upper()]
+        self._fills = {"RGB": rgb(self.spec.fill), "L": luma(*rgb(self.spec.fill))}
+        self._stage = SharedIntegers([0 if len(self._edges) == 1 else -1])
+        self._streams = Streams(seed)
+        self._rng = random.Random()
+        self._process: int | None = None
+        self._previous: Image.Image | None = None
+
+    @classmethod
+    def load(cls, path: files.PathLike, seed: int | None = None) -> "Transform":
+        """Reads a `policy.json`."""
+        spec = policy_file.load(path)
+        try:
+            return cls(spec, seed)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def set_progress(self, progress: float) -> None:
+        """Tells a schedule how much of training is done, from 0 to 1. Live workers see it too."""
+        ends = [stage.until for stage in self.spec.stages[:-1]]
+        self._stage.values[0] = bisect.bisect_right(ends, progress)
+
+    def draw(self, height: int, width: int) -> list[tuple[str, float]]:
+        """Draws the ops for one image, each with its value in natural units."""
+        index = self._stage.values[0]
+        if index < 0:
+            raise InputError("This policy is a schedule: call set_progress(epoch / epochs) first.")
+        if self._process != os.getpid():
+            self._rng.seed(self._streams.start())
+            self._process = os.getpid()
+        stage, edges, uniform = self.spec.stages[index], self._edges[index], self._rng.random
+        plan = []
+        for _ in range(stage.draws):
+            choice = stage.choices[bisect.bisect(edges, uniform() * edges[-1], 0, len(edges) - 1)]
+            for step in choice.steps:
+                if uniform() >= step.probability:
+                    continue
+                low, high = step.bounds
+                magnitude = low + (high - low) * uniform()
+                if step.unit in units.LENGTH_UNITS[1:]:
+                    magnitude *= units.side_length(step.op, height, width)
+                if step.unit == "side_truncated":
+                    magnitude = int(magnitude + math.copysign(units.TRUNCATION_SLACK, magnitude))
+                plan.append((step.op, signed(magnitude, step.sign, uniform() < 0.5)))
+        return plan
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        if not isinstance(image, Image.Image):
+            raise InputError(
+                f"Transform takes a PIL image, got {type(image).__name__}: put it before ToTensor."
+            )
+        if image.mode not in self._fills:
+            raise InputError(f'Transform takes RGB or L images, got {image.mode}: convert("RGB").')
+        plan = self.draw(image.height, image.width)
+        context = Context(self._fills[image.mode], self._resample, self._rng, self._previous)  # type: ignore[arg-type]
+        if self._pairs_images:
+            self._previous = image.copy()
+        for op, value in plan:
+            own = self._user_ops.get(op)
+            image = own(image, value) if own else OPS[op](image, value, context)
+        return image
+
+    def __repr__(self) -> str:
+        return f"Transform(space={self.spec.space!r}, seed={self.seed})"

@@ -1,0 +1,104 @@
+"""`jaxaug.augment`: a policy, a key and images in; augmented images out."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, PartitionSpec
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from jaxaug.errors import InputError
+from jaxaug.ops import images as image_types
+from jaxaug.ops.executor import Form, Plan, execute
+from jaxaug.policies.policy import Policy, Schedule
+
+
+def augment(
+    key: PRNGKeyArray,
+    images: ArrayLike,
+    policy: Policy | Schedule,
+    *,
+    masks: ArrayLike | None = None,
+    mask_fill: int = 255,
+    form: Form | None = None,
+) -> Any:
+    """Augments each image with its own draw from a policy.
+
+    It is compiled already, and works inside `jit`, `vmap`, `scan` and `shard_map`.
+
+    Args:
+        images: `[..., H, W, C]` with 1 or 3 channels, as uint8 or as floats from 0 to 1.
+        masks: Integer labels, `[..., H, W]` or `[..., H, W, 1]`, that follow the geometric ops.
+        mask_fill: The label of mask pixels that an op uncovers: your loss's ignore value.
+        form: "looped" or "batched". The default is the faster one for the backend.
+
+    Returns:
+        Images of the same shape and type, or `(images, masks)` if masks were given.
+    """
+    if not isinstance(policy, Policy):
+        wanted = (
+            "schedule.at(progress)" if isinstance(policy, Schedule) else "one of jaxaug.policies"
+        )
+        raise InputError(f"augment needs a policy, got {type(policy).__name__}: pass {wanted}.")
+    if form not in (None, "looped", "batched"):
+        raise InputError(f'form is "looped" or "batched", got {form!r}.')
+    images = image_types.checked(images)
+    if masks is None:
+        return _augment(key, images, policy, None, None, form)[0]
+    _check_masks(masks, images, mask_fill)
+    return _augment(key, images, policy, masks, mask_fill, form)
+
+
+def _check_masks(masks: Any, images: Any, fill: int) -> None:
+    if masks.shape not in (images.shape[:-1], (*images.shape[:-1], 1)):
+        raise InputError(f"Masks of shape {masks.shape} do not fit images of {images.shape}.")
+    if not jnp.issubdtype(masks.dtype, jnp.integer):
+        raise InputError(f"Masks hold integer labels, got {masks.dtype}.")
+    limits = np.iinfo(masks.dtype)
+    if not isinstance(fill, jax.core.Tracer) and not limits.min <= fill <= limits.max:
+        raise InputError(f"mask_fill={fill} does not fit in a mask of {masks.dtype}.")
+
+
+@functools.partial(jax.jit, static_argnums=5)
+def _augment(
+    key: PRNGKeyArray,
+    images: Array,
+    policy: Policy,
+    masks: Array | None,
+    mask_fill: Array,
+    form: Form | None,
+) -> tuple[Array, Array | None]:
+    *batch, height, width, _ = images.shape
+    plan, _ = policy.sample(key, math.prod(batch), height, width)
+    images = image_types.on_uint8_batch(lambda x: _execute_by_shard(x, plan, form), images)
+    if masks is not None:
+        planes = masks.reshape(-1, height, width, 1)
+        masks = _execute_by_shard(planes, plan.for_masks(mask_fill), form).reshape(masks.shape)
+    return images, masks
+
+
+def _execute_by_shard(images: Array, plan: Plan, form: Form | None) -> Array:
+    """Lets each device run its own images, which JAX cannot work out for a loop over them."""
+    sharding = jax.typeof(images).sharding
+    mesh = sharding.mesh
+    automatic = [
+        n for n, t in zip(mesh.axis_names, mesh.axis_types, strict=True) if t == AxisType.Auto
+    ]
+    explicit = AxisType.Explicit in mesh.axis_types
+    if not explicit and (not automatic or mesh.manual_axes or len(images) % mesh.size):
+        return execute(images, plan, form=form)
+    rows = PartitionSpec(sharding.spec[0] if explicit else tuple(automatic))
+    layout = Plan(rows, rows, rows, PartitionSpec(), plan.ops, plan.sampling)  # type: ignore[arg-type]
+    if explicit:
+        images, plan = jax.tree.map(
+            lambda array, spec: jax.reshard(array, sharding.update(spec=spec)),
+            (images, plan),
+            (rows, layout),
+        )
+    run = functools.partial(execute, form=form)
+    return jax.shard_map(run, mesh=mesh, in_specs=(rows, layout), out_specs=rows, check_vma=False)(
+        images, plan
+    )

@@ -1,0 +1,166 @@
+"""The policies that need no search.
+
+Every factory takes `exclude` (ops to leave out), and `fill` and `sampling`, which otherwise come
+from its space.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, Unpack
+
+import msgspec
+
+from jaxaug import files, schema, spaces
+from jaxaug.errors import InputError, lookup
+from jaxaug.policies.policy import Policy, Schedule, from_spec
+from jaxaug.spec import policy_file
+from jaxaug.spec.autoaugment_tables import TABLES
+from jaxaug.spec.policy import Choice, Fill, PolicySpec, Sampling, Stage, Step
+from jaxaug.spec.space import Space
+
+
+class Look(TypedDict, total=False):
+    fill: Fill | None
+    sampling: Sampling | None
+
+
+Ops = str | Iterable[str]
+
+
+def none() -> Policy:
+    """Changes nothing."""
+    return from_choices([Choice(())])
+
+
+def auto_augment(
+    dataset: str = "imagenet",
+    *,
+    convention: str | Space = "torchvision",
+    exclude: Ops = (),
+    **look: Unpack[Look],
+) -> Policy:
+    """One of AutoAugment's published policies: "cifar10", "svhn" or "imagenet".
+
+    `convention` says what its levels mean: "torchvision", "google", "timm", or any space.
+    """
+    space = _convention("autoaugment", convention, ("google", "timm")).without(exclude)
+    choices = [
+        Choice(tuple(space.ops[op].step(level, p) for op, p, level in row if op in space.ops))
+        for row in lookup(TABLES, dataset, "AutoAugment policy")
+    ]
+    return _build(space, choices, 1, look)
+
+
+def rand_augment(
+    num_ops: int = 2,
+    magnitude: float = 9,
+    *,
+    convention: str | Space = "torchvision",
+    probability: float | None = None,
+    exclude: Ops = (),
+    **look: Unpack[Look],
+) -> Policy:
+    """RandAugment: `num_ops` ops drawn with replacement, all at level `magnitude`.
+
+    Args:
+        convention: "torchvision" (levels 0 to 30), "timm" or "timm_increasing" (0 to 10), "google"
+            (tenths of the range, 0 to 30), or any space.
+        probability: The chance that a drawn op is applied: 0.5 under timm's conventions, else 1.
+    """
+    others = ("google", "timm", "timm_increasing")
+    space = _convention("randaugment", convention, others).without(exclude)
+    if probability is None:
+        probability = 0.5 if space.name.startswith("randaugment_timm") else 1.0
+    choices = [Choice((scale.step(magnitude, probability),)) for scale in space.scales]
+    return _build(space, choices, num_ops, look)
+
+
+def trivial_augment(
+    space: str | Space = "wide", *, exclude: Ops = (), **look: Unpack[Look]
+) -> Policy:
+    """TrivialAugment: one op at one level, both uniform, from "wide", "standard" or any space."""
+    name = f"trivialaugment_{space}" if space in ("wide", "standard") else space
+    table = spaces.get(name).without(exclude)
+    levels = [scale.elements() for scale in table.scales]
+    choices = [Choice((step,), 1 / len(steps)) for steps in levels for step in steps]
+    return _build(table, choices, 1, look)
+
+
+def uniform_augment(
+    space: str | Space = "autoaugment", *, num_ops: int = 2, exclude: Ops = (), **look: Unpack[Look]
+) -> Policy:
+    """UniformAugment: each draw has a uniform op, probability and continuous magnitude.
+
+    A probability that is itself drawn uniformly for each image is a probability of one half.
+    """
+    table = spaces.get(space).without(exclude)
+    return _build(table, [Choice((scale.span(0.5),)) for scale in table.scales], num_ops, look)
+
+
+def uniform(
+    space: str | Space = "ohl", *, num_ops: int = 2, exclude: Ops = (), **look: Unpack[Look]
+) -> Policy:
+    """`num_ops` elements, each drawn uniformly from every op of a space at every level."""
+    table = spaces.get(space).without(exclude)
+    return _build(table, [Choice((step,)) for step in table.elements()], num_ops, look)
+
+
+def ordered_pairs(space: str | Space = "ohl", *, exclude: Ops = ()) -> Policy:
+    """A choice for every ordered pair of E elements: choice `i × E + j` is element i, then j."""
+    table = spaces.get(space).without(exclude)
+    pairs = itertools.product(table.elements(), repeat=2)
+    return _build(table, [Choice(pair) for pair in pairs], 1, {})
+
+
+def from_choices(
+    choices: Iterable[Choice | Sequence[Step]], *, draws: int = 1, **look: Unpack[Look]
+) -> Policy:
+    """A policy written by hand. A plain sequence of steps is a choice of weight 1."""
+    rows = tuple(c if isinstance(c, Choice) else Choice(tuple(c)) for c in choices)
+    given = {name: value for name, value in look.items() if value is not None}
+    stage = {"choices": rows, "draws": draws}
+    return _single(schema.parse({"stages": [stage], **given}, PolicySpec))
+
+
+def schedule(policies: Sequence[Policy], until: Sequence[float] | None = None) -> Policy | Schedule:
+    """Policies in turn over training: for equal times, or each `until` a fraction of it."""
+    until = [(i + 1) / len(policies) for i in range(len(policies))] if until is None else until
+    if not policies or len(until) != len(policies):
+        raise InputError("A schedule needs at least one policy, and one `until` for each.")
+    specs = [policy.to_spec() for policy in policies]
+    active = [spec for spec in specs if spec.op_shares() != {"identity": 1.0}] or specs
+    if len({(spec.fill, spec.sampling) for spec in active}) > 1:
+        raise InputError("A schedule has one fill and sampling: pass the same to each policy.")
+    stages = [
+        msgspec.structs.replace(spec.stages[0], until=float(end))
+        for spec, end in zip(specs, until, strict=True)
+    ]
+    space = "+".join(dict.fromkeys(spec.space for spec in active))
+    return from_spec(msgspec.structs.replace(active[0], stages=tuple(stages), space=space))
+
+
+def load_policy(path: files.PathLike) -> Policy | Schedule:
+    """Reads a `policy.json`."""
+    spec = policy_file.load(path)
+    try:
+        return from_spec(spec)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _convention(family: str, convention: str | Space, others: tuple[str, ...]) -> Space:
+    if isinstance(convention, Space) or convention in spaces.names():
+        return spaces.get(convention)
+    named = {"torchvision": family} | {other: f"{family}_{other}" for other in others}
+    return spaces.get(lookup(named, convention, "convention"))
+
+
+def _build(space: Space, choices: list[Choice], draws: int, look: Look) -> Policy:
+    draws = schema.parse(draws, schema.Natural, "num_ops")  # type: ignore[arg-type]
+    return _single(space.describe(Stage(tuple(choices), draws), **look))
+
+
+def _single(spec: PolicySpec) -> Policy:
+    policy = from_spec(spec)
+    assert isinstance(policy, Policy)
+    return policy

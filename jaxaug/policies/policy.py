@@ -1,0 +1,197 @@
+"""A policy as a pytree. It samples a plan for each image, and never touches pixels."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
+
+from jaxaug import files
+from jaxaug.ops import kinds
+from jaxaug.ops.backend import rank, take
+from jaxaug.ops.executor import Plan
+from jaxaug.spec import policy_file, units
+from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Sign, Stage, Step, rgb
+from jaxaug.trees import static
+
+_SIGNS = get_args(Sign)
+_ABSENT = -1  # In `Steps.op`: pads a choice that has fewer steps than the longest.
+_NO_MAGNITUDE = -1  # In `Steps.unit`.
+
+
+class Steps(NamedTuple):
+    """The fields of `Step`, for the S steps of each of K choices."""
+
+    op: Int[Array, "K S"]
+    low: Float[Array, "K S"]
+    high: Float[Array, "K S"]
+    unit: Int[Array, "K S"]
+    sign: Int[Array, "K S"]
+    probability: Float[Array, "K S"]
+
+
+class _Exportable:
+    def to_spec(self) -> PolicySpec:
+        raise NotImplementedError
+
+    def save(self, path: files.PathLike) -> None:
+        """Writes `policy.json`."""
+        policy_file.save(self.to_spec(), path)
+
+    def op_shares(self) -> dict[str, float]:
+        """Each op's share of the draws. A step that is skipped counts as identity."""
+        return self.to_spec().op_shares()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy(_Exportable):
+    """Each image draws `draws` of K weighted choices, and each choice is S steps.
+
+    The arrays are values, so changing them compiles nothing. `ops[0]` is the identity.
+    """
+
+    weights: Float[Array, " K"]
+    steps: Steps
+    draws: Int[Array, ""]
+    fill: Int[Array, " 3"]
+    ops: tuple[kinds.Op, ...] = static()
+    max_draws: int = static()
+    sampling: Sampling = static()
+    space: str = static()
+
+    def at(self, progress: ArrayLike) -> "Policy":
+        """A policy is the same at every point of training."""
+        return self
+
+    def with_weights(self, weights: Float[Array, " K"]) -> "Policy":
+        return dataclasses.replace(self, weights=weights)
+
+    def sample(
+        self, key: PRNGKeyArray, batch: int, height: int, width: int
+    ) -> tuple[Plan, Int[Array, "B draws"]]:
+        """Draws a plan for `batch` images of a size. Also returns the choices that it drew."""
+        length = self.steps.op.shape[-1]
+        shape = (batch, self.max_draws, 1 + 3 * length)
+        # Drawn flat, the same bits take a third of the time to compile on a CPU.
+        bits = jax.random.bits(key, (math.prod(shape),), jnp.uint32).reshape(shape)
+        choices = _categorical(bits[..., 0], self.weights)
+        coins, positions, seeds = jnp.split(bits[..., 1:], 3, axis=-1)
+        table = jnp.stack([field.astype(jnp.float32) for field in self.steps], axis=1)
+        step = Steps(*jnp.moveaxis(take(table, choices), 2, 0))  # One gather compiles faster.
+
+        in_use = jnp.arange(self.max_draws)[:, None] < self.draws
+        op = jnp.where(in_use & (_unit_interval(coins) < step.probability), step.op, 0)
+        op = op.astype(jnp.int32)
+        magnitude = step.low + (step.high - step.low) * _unit_interval(positions)
+        sides = jnp.array([units.side_length(o.name, height, width) for o in self.ops], jnp.float32)
+        magnitude *= jnp.where(step.unit > 0, take(sides, op), 1)
+        truncated = jnp.trunc(magnitude + jnp.sign(magnitude) * units.TRUNCATION_SLACK)
+        magnitude = jnp.where(step.unit == 2, truncated, magnitude)
+        flipped = (step.sign > 0) & (coins & 1 == 1)
+        value = (step.sign == 2) + jnp.where(flipped, -magnitude, magnitude)
+
+        op, value, seeds = (a.reshape(batch, self.max_draws * length) for a in (op, value, seeds))
+        return Plan(op, value, seeds, self.fill, self.ops, self.sampling), choices
+
+    def to_spec(self) -> PolicySpec:
+        return _to_spec([self], [1.0])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schedule(_Exportable):
+    """Policies that take turns over training. Every array in `stages` has a leading stage axis."""
+
+    stages: Policy
+    ends: Float[Array, " stages"]
+
+    def at(self, progress: ArrayLike) -> Policy:
+        """The policy in force at a fraction of training, from 0 to 1, which may be traced."""
+        index = jnp.sum(self.ends[:-1] <= progress)
+        return jax.tree.map(lambda field: jnp.asarray(field)[index], self.stages)
+
+    def to_spec(self) -> PolicySpec:
+        stages = jax.device_get(self.stages)
+        each = [jax.tree.map(lambda f, i=i: f[i], stages) for i in range(len(self.ends))]
+        return _to_spec(each, [_decimal(end) for end in np.asarray(self.ends)])
+
+
+def _unit_interval(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
+    return (bits >> 8).astype(jnp.float32) * 2.0**-24
+
+
+def _categorical(bits: UInt32[Array, "..."], weights: Float[Array, " K"]) -> Int[Array, "..."]:
+    """Inverts the cumulative weights, as integers so that a weight of 0 is never drawn."""
+    edges = jnp.cumsum((weights / weights.sum() * 2.0**30).astype(jnp.uint32))
+    return rank(edges, jax.lax.rem(bits >> 2, edges[-1])).astype(jnp.int32)
+
+
+def from_spec(spec: PolicySpec) -> Policy | Schedule:
+    """The pytree for a description: a `Policy` if it has one stage, else a `Schedule`."""
+    spec.require_ops(kinds.REGISTRY, "jaxaug.ops.register")
+    names = ["identity", *sorted({step.op for _, step in spec.steps()} - {"identity"})]
+    count = max(len(stage.choices) for stage in spec.stages)
+    length = max(len(choice.steps) for stage in spec.stages for choice in stage.choices)
+
+    weights = np.zeros((len(spec.stages), count), np.float32)
+    table = np.zeros((len(Steps._fields), *weights.shape, length))
+    table[0] = _ABSENT
+    for i, stage in enumerate(spec.stages):
+        largest = max(choice.weight for choice in stage.choices)
+        scale = 1.0 if 1e-12 < largest < 1e12 else largest  # Keeps the weights within float32.
+        for j, choice in enumerate(stage.choices):
+            weights[i, j] = choice.weight / scale
+            for k, step in enumerate(choice.steps):
+                table[:, i, j, k] = _encode(step, names)
+    types = (np.int32, np.float32, np.float32, np.int32, np.int32, np.float32)
+    stages = Policy(
+        weights,  # type: ignore[arg-type]
+        Steps(*(field.astype(kind) for field, kind in zip(table, types, strict=True))),
+        np.array([stage.draws for stage in spec.stages], np.int32),  # type: ignore[arg-type]
+        np.array([rgb(spec.fill)] * len(spec.stages), np.int32),  # type: ignore[arg-type]
+        tuple(kinds.REGISTRY[name] for name in names),
+        max(stage.draws for stage in spec.stages),
+        spec.sampling,
+        spec.space,
+    )
+    if len(spec.stages) == 1:
+        return jax.device_put(jax.tree.map(lambda field: field[0], stages))
+    ends = np.array([stage.until for stage in spec.stages], np.float32)
+    return jax.device_put(Schedule(stages, ends))  # type: ignore[arg-type]
+
+
+def _encode(step: Step, names: list[str]) -> tuple[float, ...]:
+    unit = units.LENGTH_UNITS.index(step.unit) if step.unit in units.LENGTH_UNITS else 0
+    unit = _NO_MAGNITUDE if step.magnitude is None else unit
+    return names.index(step.op), *step.bounds, unit, _SIGNS.index(step.sign), step.probability
+
+
+def _decode(policy: Policy, op: int, low: Any, high: Any, unit: int, sign: int, p: Any) -> Step:
+    if unit == _NO_MAGNITUDE:
+        return Step(policy.ops[op].name, probability=_decimal(p))
+    magnitude = _decimal(low) if low == high else (_decimal(low), _decimal(high))
+    length_unit = units.LENGTH_UNITS[unit] if unit else None
+    return Step(policy.ops[op].name, magnitude, length_unit, _SIGNS[sign], _decimal(p))
+
+
+def _to_spec(policies: list[Policy], ends: list[float]) -> PolicySpec:
+    stages = []
+    for policy, end in zip(jax.device_get(policies), ends, strict=True):
+        choices = []
+        for weight, *row in zip(policy.weights, *policy.steps, strict=True):
+            steps = [_decode(policy, *s) for s in zip(*row, strict=True) if s[0] != _ABSENT]
+            if steps or weight:
+                choices.append(Choice(tuple(steps), _decimal(weight)))
+        stages.append(Stage(tuple(choices), int(policy.draws), end))
+    red, green, blue = np.asarray(policies[0].fill).tolist()
+    fill = red if red == green == blue else (red, green, blue)
+    return PolicySpec(tuple(stages), policies[0].space, fill, policies[0].sampling)
+
+
+def _decimal(value: Any) -> float:
+    """The shortest decimal that gives this float32 back: 0.1, not 0.10000000149."""
+    return float(str(np.float32(value)))

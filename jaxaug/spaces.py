@@ -1,0 +1,173 @@
+"""The named spaces, and the way to add one. docs/policies.md tabulates them."""
+
+from collections.abc import Callable
+
+from jaxaug.errors import InputError, lookup
+from jaxaug.spec.space import Scale, Space
+
+__all__ = ["Scale", "Space", "get", "names", "register"]
+
+_SPACES: dict[str, Space] = {}
+_ENHANCEMENTS = ("color", "contrast", "brightness", "sharpness")
+_Formula = Callable[[float], float]
+
+
+def register(space: Space) -> Space:
+    """Makes a space available by its name, in configs too."""
+    if space.name in _PUBLISHED:
+        raise InputError(f"The space {space.name!r} is built in; give yours another name.")
+    _SPACES[space.name] = space
+    return space
+
+
+def get(space: str | Space) -> Space:
+    return space if isinstance(space, Space) else lookup(_PUBLISHED | _SPACES, space, "space")
+
+
+def names() -> list[str]:
+    return [*_PUBLISHED, *_SPACES]
+
+
+class _Levels:
+    """Builds scales from formulas in f, the level divided by `denominator`."""
+
+    def __init__(self, count: int, denominator: int) -> None:
+        self._fractions = [level / denominator for level in range(count)]
+
+    def __call__(self, op: str, formula: _Formula, **rule: str) -> Scale:
+        magnitudes = tuple(round(formula(f), 9) for f in self._fractions)
+        return Scale(op, magnitudes, **rule)  # type: ignore[arg-type]
+
+    def warps(self, shear: float, shift: _Formula, unit: str, degrees: float) -> list[Scale]:
+        return [
+            *(self(op, lambda f: shear * f, sign="random") for op in ("shear_x", "shear_y")),
+            *(self(op, shift, sign="random", unit=unit) for op in ("translate_x", "translate_y")),
+            self("rotate", lambda f: degrees * f, sign="random"),
+        ]
+
+    def either_way(self, most: float) -> list[Scale]:
+        return [self(op, lambda f: most * f, sign="around_one") for op in _ENHANCEMENTS]
+
+    def rising(self) -> list[Scale]:
+        """Factors from 0.1 to 1.9, so that the middle level is the mildest."""
+        return [self(op, lambda f: 0.1 + 1.8 * f) for op in _ENHANCEMENTS]
+
+    def tables(self, bits: _Formula, threshold: _Formula) -> list[Scale]:
+        return [self("posterize", bits), self("solarize", threshold), *_plain(*_AUTOMATIC)]
+
+
+_AUTOMATIC = ("autocontrast", "equalize")
+
+
+def _plain(*ops: str) -> list[Scale]:
+    return [Scale(op) for op in ops]
+
+
+def _ohl(name: str, colours: list[Scale], bits: tuple, thresholds: tuple) -> Space:
+    scales = [
+        *(Scale(op, (0.1, 0.2, 0.3), "random") for op in ("shear_x", "shear_y")),
+        *(Scale(op, (0.15, 0.3, 0.45), "random", "side") for op in ("translate_x", "translate_y")),
+        Scale("rotate", (10, 20, 30), "random"),
+        *colours,
+        Scale("posterize", bits),
+        Scale("solarize", thresholds),
+        *_plain(*_AUTOMATIC, "invert"),
+    ]
+    return Space(name, tuple(scales))
+
+
+def _torchvision(name: str, count: int, other: str) -> Space:
+    at = _Levels(count, count - 1)
+    scales = [
+        *at.warps(0.3, lambda f: 150 / 331 * f, "side_truncated", 30),
+        *at.either_way(0.9),
+        *at.tables(lambda f: 8 - round(4 * f), lambda f: 255 * (1 - f)),
+        Scale(other),
+    ]
+    return Space(name, tuple(scales), fill=0)
+
+
+def _trivial(name: str, shear: float, pixels: int, degrees: int, most: float, bits: int) -> Space:
+    at = _Levels(31, 30)
+    scales = [
+        *at.warps(shear, lambda f: _floor(pixels * f), "pixels", degrees),
+        *at.either_way(most),
+        *at.tables(lambda f: 8 - round(bits * f), lambda f: 255 * (1 - f)),
+        Scale("identity"),
+    ]
+    return Space(name, tuple(scales), fill=0)
+
+
+def _autoaugment_google() -> Space:
+    at = _Levels(10, 10)
+    scales = [
+        *at.warps(0.3, lambda f: 10 * f, "pixels", 30),
+        *at.rising(),
+        *at.tables(lambda f: 4 - _floor(4 * f), lambda f: 256 * (1 - f)),
+        Scale("invert"),
+    ]
+    return Space("autoaugment_google", tuple(scales), fill=(125, 123, 114))  # CIFAR-10's mean
+
+
+def _timm(name: str, *, increasing: bool = False, least_bits: int = 0, adds: bool = True) -> Space:
+    at = _Levels(11, 10)
+    if increasing:
+        tables = at.tables(lambda f: 4 - _floor(4 * f), lambda f: 256 - _floor(256 * f))
+    else:
+        tables = at.tables(lambda f: least_bits + _floor(4 * f), lambda f: _floor(256 * f))
+    scales = [
+        *at.warps(0.3, lambda f: 0.45 * f, "side", 30),
+        *(at.either_way(0.9) if increasing else at.rising()),
+        *tables,
+        Scale("invert"),
+        *([at("solarize_add", lambda f: _floor(110 * f))] if adds else []),
+    ]
+    return Space(name, tuple(scales), sampling="bilinear")
+
+
+def _randaugment_google() -> Space:
+    """Google's TPU code divides by 10 and is run at levels up to 30."""
+    at = _Levels(31, 10)
+    scales = [
+        *at.warps(0.3, lambda f: 100 * f, "pixels", 30),
+        *at.rising(),
+        *at.tables(lambda f: min(8, _floor(4 * f)), lambda f: min(256, _floor(256 * f))),
+        Scale("invert"),
+        at("solarize_add", lambda f: min(255, _floor(110 * f))),
+        at("cutout", lambda f: 2 * _floor(40 * f)),
+    ]
+    return Space("randaugment_google", tuple(scales))
+
+
+def _floor(value: float) -> int:
+    return int(value + 1e-9)
+
+
+_OHL = _ohl(
+    "ohl",
+    [Scale("color", (0.3, 0.6, 0.9)), *(Scale(op, (1.3, 1.6, 1.9)) for op in _ENHANCEMENTS[1:])],
+    bits=(4, 5, 6),
+    thresholds=(26, 102, 179),
+)
+
+_PUBLISHED = {
+    space.name: space
+    for space in (
+        _OHL,
+        _ohl(
+            "ohl_aws",
+            [Scale(op, (0.3, 0.6, 0.9), "around_one") for op in _ENHANCEMENTS],
+            bits=(7, 5, 4),
+            thresholds=(170.7, 85.3, 0),
+        ),
+        _torchvision("autoaugment", 10, "invert"),
+        _autoaugment_google(),
+        _timm("autoaugment_timm", least_bits=4, adds=False),
+        _torchvision("randaugment", 31, "identity"),
+        _randaugment_google(),
+        _timm("randaugment_timm"),
+        _timm("randaugment_timm_increasing", increasing=True),
+        _trivial("trivialaugment_standard", shear=0.3, pixels=10, degrees=30, most=0.9, bits=4),
+        _trivial("trivialaugment_wide", shear=0.99, pixels=32, degrees=135, most=0.99, bits=6),
+    )
+}

@@ -1,0 +1,89 @@
+"""A space: a named, frozen table that says what a paper's levels mean."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+
+import msgspec
+
+from jaxaug import schema
+from jaxaug.errors import InputError, lookup
+from jaxaug.spec.policy import Fill, PolicySpec, Sampling, Sign, Stage, Step
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """An op's magnitude at level 0, 1, 2 and so on. `sign` and `unit` are as in `Step`."""
+
+    op: str
+    magnitudes: tuple[float, ...] = ()
+    sign: Sign = "fixed"
+    unit: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "magnitudes", tuple(map(float, self.magnitudes)))
+        self.elements()
+
+    def step(self, level: float, probability: float = 1.0) -> Step:
+        """The step at a level. A fractional level lies between its neighbours."""
+        if not self.magnitudes:
+            return Step(self.op, probability=probability)
+        top = len(self.magnitudes) - 1
+        if not 0 <= level <= top:
+            raise InputError(f"The magnitude of {self.op} is a level from 0 to {top}, got {level}.")
+        below, above = self.magnitudes[math.floor(level)], self.magnitudes[math.ceil(level)]
+        return Step(self.op, below + (above - below) * (level % 1), *self._rule, probability)
+
+    def span(self, probability: float = 1.0) -> Step:
+        """The step that draws its magnitude uniformly between the least and the greatest."""
+        if not self.magnitudes:
+            return self.step(0, probability)
+        low, high = min(self.magnitudes), max(self.magnitudes)
+        return Step(self.op, (low, high), *self._rule, probability)
+
+    def elements(self) -> list[Step]:
+        return [self.step(level) for level in range(len(self.magnitudes) or 1)]
+
+    @property
+    def _rule(self) -> tuple[str | None, Sign]:
+        return self.unit, self.sign
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """Ops with their scales, and the fill and sampling that go with them."""
+
+    name: str
+    scales: tuple[Scale, ...]
+    fill: Fill = 128
+    sampling: Sampling = "nearest"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scales", tuple(self.scales))
+        if not self.scales:
+            raise InputError(f"The space {self.name!r} has no ops left.")
+        if len(self.ops) < len(self.scales):
+            raise InputError(f"The space {self.name!r} lists an op twice.")
+
+    @property
+    def ops(self) -> dict[str, Scale]:
+        return {scale.op: scale for scale in self.scales}
+
+    def elements(self) -> list[Step]:
+        """Every op at every one of its levels."""
+        return [step for scale in self.scales for step in scale.elements()]
+
+    def without(self, ops: str | Iterable[str]) -> "Space":
+        """This space less some ops, given as names or as one comma-separated string."""
+        names = ops.replace(",", " ").split() if isinstance(ops, str) else list(ops)
+        dropped = [lookup(self.ops, name, f"op in the space {self.name!r}:") for name in names]
+        return dataclasses.replace(self, scales=tuple(s for s in self.scales if s not in dropped))
+
+    def describe(
+        self, *stages: Stage, fill: Fill | None = None, sampling: Sampling | None = None
+    ) -> PolicySpec:
+        """A policy over this space, with the space's fill and sampling unless others are given."""
+        spec = PolicySpec(
+            stages, self.name, self.fill if fill is None else fill, sampling or self.sampling
+        )
+        return schema.parse(msgspec.structs.asdict(spec), PolicySpec)

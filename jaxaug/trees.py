@@ -1,0 +1,30 @@
+"""Helpers for pytrees."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PyTree
+
+
+def static() -> Any:
+    """Marks a dataclass field as part of the compiled program. Every other field is a value."""
+    return dataclasses.field(metadata={"static": True})
+
+
+def by_path(tree: PyTree) -> dict[str, Any]:
+    """The leaves, named like "block/conv/kernel"."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_paths(leaves: Any, like: PyTree) -> PyTree:
+    """Undoes `by_path`."""
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[path] for path in by_path(like)])
+
+
+def all_finite(tree: PyTree) -> Bool[Array, ""]:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -1,0 +1,56 @@
+"""The values of the fields that a config leaves to the data and the device."""
+
+import math
+from typing import Any, TypeVar
+
+import msgspec
+
+from jaxaug import replicas
+from jaxaug.config.settings import Settings
+from jaxaug.data import Dataset
+from jaxaug.errors import InputError
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+def resolve(settings: Settings, dataset: Dataset) -> Settings:
+    """Fills the fields that are `None`, and checks the settings against the data."""
+    size, customs = len(dataset.train), dataset.customs
+    accelerated = replicas.on_accelerator()
+    # Unless a data set is known, nothing is assumed to keep its labels true.
+    data = _filled(
+        settings.data,
+        pad=customs.get("pad", 0),
+        flip=customs.get("flip", False),
+        cutout=customs.get("cutout", 0),
+    )
+    model = _filled(
+        settings.model,
+        name="resnet18" if accelerated and min(dataset.image_shape[:2]) >= 28 else "small",
+        dtype="bfloat16" if replicas.has_fast_bfloat16() else "float32",
+    )
+    batch = settings.train.batch_size or _batch_size(size, 256 if accelerated else 128)
+    if batch > size:
+        raise InputError(f"train.batch_size is {batch}, but there are {size} training images.")
+    steps = size // batch
+    train = _filled(
+        settings.train,
+        batch_size=batch,
+        epochs=float(min(max(round((10_000 if accelerated else 1_500) / steps), 5), 100)),
+        steps_per_round=min(max(steps, 8), 1000),
+        learning_rate=round(min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4),
+    )
+    search = dict(settings.search)
+    if "space" in search:
+        search["space"] = search["space"] or customs.get("space", "ohl")
+    return msgspec.structs.replace(settings, data=data, model=model, train=train, search=search)
+
+
+def _batch_size(images: int, most: int) -> int:
+    """A power of two that gives about 16 steps an epoch."""
+    return min(max(2 ** int(math.log2(max(images // 16, 1))), 8), most, images)
+
+
+def _filled(record: T, **values: Any) -> T:
+    unset = {name: value for name, value in values.items() if getattr(record, name) is None}
+    return msgspec.structs.replace(record, **unset)

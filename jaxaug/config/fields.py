@@ -1,0 +1,133 @@
+"""Makes `ConfigDict`s, changes them by dotted path, and checks them."""
+
+import os
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from ml_collections import ConfigDict
+
+from jaxaug import data as data_sets
+from jaxaug import files, models, schema
+from jaxaug import search as searches
+from jaxaug.config import fixed_policy
+from jaxaug.config.settings import Settings
+from jaxaug.errors import InputError, suggest
+
+
+def make_config(
+    data: files.PathLike | data_sets.Dataset | None = None,
+    model: Any = None,
+    search: str | None = None,
+    policy: files.PathLike | None = None,
+) -> ConfigDict:
+    """A locked config: a misspelt field is an error. Fields left `None` follow from the data.
+
+    Args:
+        data: A data set's name, a path, or a `jaxaug.data.Dataset`. The default is "digits".
+        model: A model's name, or a Flax class or factory as for `jaxaug.models.register`.
+        search: "ohl" or "none". The default is "ohl", or "none" if there is a `policy`.
+        policy: A fixed policy: a function of `jaxaug.policies` by name, or a `policy.json`.
+    """
+    config = ConfigDict(type_safe=False)  # An integer default must not refuse a float.
+    for name, value in msgspec.to_builtins(Settings()).items():
+        config[name] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
+    choose(config.lock(), data, model, search or (None if policy else "ohl"), policy)
+    return config
+
+
+def choose(config: ConfigDict, data: Any, model: Any, search: str | None, policy: Any) -> None:
+    """Sets those of `make_config`'s four choices that are not `None`."""
+    if isinstance(data, data_sets.Dataset):
+        data_sets.register(name := f"arrays:{data.fingerprint}", data)
+        data = name
+    if callable(model):
+        name = f"{model.__module__}:{getattr(model, '__qualname__', type(model).__name__)}"
+        models.register(name, model)
+        model = name
+    if search in fixed_policy.FACTORIES and search != "none" and policy is None:
+        search, policy = None, search
+    if data is not None:
+        config.data.source = os.fspath(data)
+    if model is not None:
+        config.model.name = model
+    if policy is not None:
+        config.policy.name, search = os.fspath(policy), search or "none"
+    if search is not None and search != config.search.get("name"):
+        fields = {"name": search, **_search_defaults(search)}
+        with config.unlocked():
+            config.search = ConfigDict(fields, type_safe=False)
+
+
+def from_file(path: files.PathLike) -> ConfigDict:
+    """Calls the `get_config()` of a Python file. `file.py:text` passes it the text."""
+    name, _, argument = str(path).partition(".py:")
+    file = Path(name + ".py" if argument else name)
+    if not file.is_file() or file.suffix != ".py":
+        raise InputError(f"The config {file} is not a Python file that exists.")
+    try:
+        get_config = runpy.run_path(str(file)).get("get_config")
+        config = get_config(*filter(None, [argument])) if get_config else None
+    except (AttributeError, KeyError) as error:
+        if "config is locked" not in str(error) and "Did you mean" not in str(error):
+            raise
+        lines = str(error).strip("\"'").replace("\\n", "\n").splitlines()
+        advice = [line for line in lines[1:] if line.startswith("Did you mean")]
+        raise InputError(
+            " ".join([f"{file}: {lines[0].split(' and cannot')[0]}.", *advice])
+        ) from None
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{file} needs a get_config() that returns jaxaug.make_config(...).")
+    return config
+
+
+def override(config: ConfigDict, path: str, value: Any) -> None:
+    """Sets a field by its dotted path, such as "search.eta_theta"."""
+    if path == "search.name":
+        return choose(config, None, None, value, None)
+    known = flatten(config.to_dict())
+    if path not in known:
+        raise InputError(f"Unknown config field {path!r}; {suggest(path, known)}")
+    with config.ignore_type():
+        config[path] = value
+
+
+def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """A config's settings, with every field present and within its limits."""
+    fields = config.to_dict() if isinstance(config, ConfigDict) else dict(config)
+    chosen = dict(fields.get("search", {}))
+    name = chosen.pop("name", "ohl")
+    # A config whose search was renamed still has the fields of the one that it was made for.
+    foreign = {field for other in searches.names() for field in _search_defaults(other)}
+    foreign -= _search_defaults(name).keys()
+    chosen = {field: value for field, value in chosen.items() if field not in foreign}
+    options = schema.parse(chosen, searches.get(name).Options, "search", lenient=True)
+    search = {"name": name, **msgspec.to_builtins(options)}
+    settings = schema.parse(fields | {"search": search}, Settings, lenient=True)
+    if name != "none" and settings.policy.name != "none":
+        raise InputError(
+            f"policy.name is {settings.policy.name!r}, but the search {name!r} learns its own "
+            "policy: set search.name to none to train with a fixed one."
+        )
+    if settings.model.name is not None:
+        models.find(settings.model.name, settings.model.width)
+    return settings
+
+
+def search_options(settings: Settings) -> Any:
+    fields = dict(settings.search)
+    return schema.parse(fields, searches.get(fields.pop("name")).Options, "search")
+
+
+def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in fields.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
+def _search_defaults(name: str) -> dict[str, Any]:
+    return msgspec.to_builtins(searches.get(name).Options())

@@ -1,0 +1,58 @@
+"""Decides whether a directory's stored run is the one that a config asks for."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from jaxaug.config import fields
+from jaxaug.config.settings import Settings
+from jaxaug.errors import InputError
+
+# These do not change the result. Files may move: their content is compared instead.
+_FREE = ("runtime.", "data.dir", "data.source", "policy.name")
+
+
+def record(asked: Settings, resolved: Settings, contents: dict[str, str]) -> dict[str, Any]:
+    """What `config.json` holds. `contents` has a fingerprint of the data and of the policy."""
+    before, after = _flat(asked), _flat(resolved)
+    automatic = [path for path in after if before[path] != after[path]]
+    return msgspec.to_builtins(resolved) | {"automatic": automatic, "contents": contents}
+
+
+def inherit(asked: Settings, stored: dict[str, Any] | None) -> Settings:
+    """Keeps the values that were automatic, so that a run resumes alike on another device."""
+    if stored is None:
+        return asked
+    settings, values = msgspec.to_builtins(asked), fields.flatten(stored)
+    for path in stored["automatic"]:
+        section, name = path.split(".")
+        if settings[section].get(name, False) is None:
+            settings[section][name] = values[path]
+    return msgspec.convert(settings, Settings)
+
+
+def require_same(now: dict[str, Any], stored: dict[str, Any], workdir: Path) -> None:
+    """Refuses a run that differs. A field newer than the stored run had its default then."""
+    before, after = (_flat(_settings(config)) for config in (stored, now))
+    for path, value in after.items():
+        if before.get(path) != value and not path.startswith(_FREE):
+            raise InputError(
+                f"{workdir} holds a run with {path}={before.get(path)!r}, not {value!r}; "
+                "choose another workdir."
+            )
+    for path, fingerprint in now["contents"].items():
+        if stored["contents"][path] != fingerprint:
+            raise InputError(
+                f"{workdir} holds a run whose {path}, {before[path]!r}, had other content than "
+                f"{after[path]!r} has now; choose another workdir."
+            )
+
+
+def _settings(config: dict[str, Any]) -> Settings:
+    sections = {name: config[name] for name in Settings.__struct_fields__ if name in config}
+    return fields.check(sections)
+
+
+def _flat(settings: Settings) -> dict[str, Any]:
+    return fields.flatten(msgspec.json.decode(msgspec.json.encode(settings)))

@@ -1,0 +1,80 @@
+"""Every field of a config, with its type, limits and default. docs/configs.md explains them.
+
+`None` means that the value follows from the data and the device: see `automatic.py`.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from jaxaug.replicas import PlacementName
+from jaxaug.schema import Count, Fraction, Natural, NonNegative, Positive, Record
+from jaxaug.spec.policy import Fill, Sampling
+
+Seed = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+
+
+class Data(Record, frozen=True):
+    source: str = "digits"
+    dir: str | None = None
+    val_size: NonNegative | None = None
+    test_size: Positive | None = None
+    train_size: Positive | None = None
+    split_seed: Seed = 0
+    pad: Natural | None = None
+    flip: bool | None = None
+    cutout: Natural | None = None
+
+
+class Model(Record, frozen=True):
+    name: str | None = None
+    width: Count | None = None
+    dtype: Literal["float32", "bfloat16"] | None = None
+
+
+class Train(Record, frozen=True):
+    epochs: Positive | None = None
+    batch_size: Count | None = None
+    steps_per_round: Count | None = None
+    learning_rate: Positive | None = None
+    warmup_epochs: NonNegative = 0.0
+    weight_decay: NonNegative = 5e-4
+    momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.9
+    nesterov: bool = True
+    clip_norm: NonNegative = 5.0
+    label_smoothing: Fraction = 0.0
+
+
+class Policy(Record, frozen=True):
+    """A function of `jaxaug.policies`, or a `policy.json`. The other fields are its arguments."""
+
+    name: str = "none"
+    dataset: str | None = None
+    num_ops: Natural | None = None
+    magnitude: NonNegative | None = None
+    probability: Fraction | None = None
+    convention: str | None = None
+    space: str | None = None
+    exclude: str | tuple[str, ...] | None = None
+    fill: Fill | None = None
+    sampling: Sampling | None = None
+
+
+class Runtime(Record, frozen=True):
+    """How a run is carried out. These may change when it is resumed."""
+
+    placement: PlacementName = "auto"
+    checkpoint_seconds: NonNegative = 30.0
+    progress: bool = True
+    compilation_cache: bool = True
+
+
+class Settings(Record, frozen=True):
+    seed: Seed = 0
+    data: Data = Data()
+    model: Model = Model()
+    train: Train = Train()
+    search: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+    """`name`, and the `Options` of the search of that name."""
+    policy: Policy = Policy()
+    runtime: Runtime = Runtime()

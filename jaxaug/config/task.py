@@ -1,0 +1,69 @@
+"""Builds what a search needs from resolved settings and the data."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from jaxaug import data, models
+from jaxaug.config.settings import Settings
+from jaxaug.learner import Learner, Preprocess, Recipe
+from jaxaug.policies import Policy, Schedule
+from jaxaug.search import Task
+
+_STATISTICS_PIXELS = 1 << 22
+
+
+def load_data(settings: Settings) -> data.Dataset:
+    options = msgspec.structs.asdict(settings.data)
+    for name in ("pad", "flip", "cutout"):
+        del options[name]
+    return data.load(**options)
+
+
+def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedule) -> Task:
+    # Resolved settings have no None left, which their types cannot say.
+    train: Any = settings.train
+    images: Any = settings.data
+    model: Any = settings.model
+    steps_per_epoch = len(dataset.train) // train.batch_size
+    total_steps = max(1, round(train.epochs * steps_per_epoch))
+    learner = Learner(
+        Preprocess(*_statistics(dataset.train), images.pad, images.flip, images.cutout),
+        Recipe(
+            learning_rate=train.learning_rate,
+            weight_decay=train.weight_decay,
+            momentum=train.momentum,
+            label_smoothing=train.label_smoothing,
+            warmup_steps=train.warmup_epochs * steps_per_epoch,
+            total_steps=total_steps,
+            clip_norm=train.clip_norm,
+            nesterov=train.nesterov,
+        ),
+        models.build(
+            model.name, len(dataset.class_names), dataset.image_shape, model.dtype, model.width
+        ),
+    )
+    return Task(
+        learner,
+        dataset.train,
+        dataset.val,
+        policy,
+        train.batch_size,
+        total_steps,
+        train.steps_per_round,
+        settings.seed,
+        settings.runtime.placement,
+    )
+
+
+def _statistics(train: data.Split) -> tuple[Any, Any]:
+    """Each channel's mean and deviation, over evenly spaced training images."""
+    _, height, width, channels = train.images.shape
+    count = min(len(train), max(64, _STATISTICS_PIXELS // (height * width)))
+    rows = np.linspace(0, len(train) - 1, count).astype(int)
+    pixels = np.asarray(train.images[rows]).reshape(-1, channels).T
+    counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels]) / pixels.shape[1]
+    mean = counts @ np.arange(256)
+    std = np.sqrt(np.maximum(counts @ np.arange(256) ** 2 - mean**2, 1))
+    return mean.astype(np.float32), std.astype(np.float32)

@@ -1,0 +1,131 @@
+"""Restates the convolutions of a traced step in the forms that a CPU runs fast.
+
+XLA moves a convolution to the layout of its fast kernel only outside loops, so inside `lax.scan`
+a gradient runs about 100 times slower (jax issue 12868). Rewriting the traced step mends that for
+any model, a user's own included. It also turns each weight gradient into matrix products over a
+few images at a time, which stay in cache and run several times faster than XLA's own form.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+from jaxtyping import Array, Float
+
+from jaxaug import replicas
+
+T = TypeVar("T")
+_BLOCK = 1 << 17  # Elements of the larger operand in one matrix product.
+
+
+def with_fast_convolutions(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`. Differentiate inside `function`, so that the gradients are rewritten."""
+    if replicas.on_accelerator():
+        return function(*args)
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    results = core.jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _rewritten(value: Any) -> Any:
+    """Rewrites a jaxpr, or the jaxprs in an equation's parameter."""
+    if isinstance(value, core.Jaxpr):
+        return value.replace(eqns=[_rewritten_equation(equation) for equation in value.eqns])
+    if isinstance(value, core.ClosedJaxpr):
+        return value.replace(jaxpr=_rewritten(value.jaxpr))
+    return tuple(map(_rewritten, value)) if type(value) is tuple else value
+
+
+def _rewritten_equation(equation: core.JaxprEqn) -> core.JaxprEqn:
+    if equation.primitive is not lax.conv_general_dilated_p:
+        return equation.replace(params={k: _rewritten(v) for k, v in equation.params.items()})
+    operands = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]  # type: ignore[attr-defined]
+    [call] = jax.make_jaxpr(_replacement(tuple(equation.params.items())))(*operands).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+@functools.cache
+def _replacement(parameters: tuple[tuple[str, Any], ...]) -> Callable[[Array, Array], Array]:
+    # Under vmap, replicas take turns: XLA's grouped convolution is several times slower.
+    return jax.jit(
+        jax.custom_batching.sequential_vmap(functools.partial(_convolve, dict(parameters)))
+    )
+
+
+def _convolve(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
+    lhs_spec, rhs_spec, out_spec = parameters["dimension_numbers"]
+    lhs = lhs.transpose(lhs_spec[0], *lhs_spec[2:], lhs_spec[1])
+    rhs = rhs.transpose(*rhs_spec[2:], rhs_spec[1], rhs_spec[0])
+    result = _channels_last(parameters, lhs, rhs)
+    axes = (out_spec[0], *out_spec[2:], out_spec[1])
+    return jnp.moveaxis(result, tuple(range(result.ndim)), axes)
+
+
+def _channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
+    last, spatial = lhs.ndim - 1, range(1, lhs.ndim - 1)
+    image, kernel = (0, last, *spatial), (last, last - 1, *range(last - 1))
+    parameters = parameters | {"dimension_numbers": lax.ConvDimensionNumbers(image, kernel, image)}
+    convolve = functools.partial(lax.conv_general_dilated_p.bind, **parameters)
+    result = jax.eval_shape(convolve, lhs, rhs)
+    is_weight_gradient = (
+        lhs.ndim == 4
+        and result.shape[1] * result.shape[2] <= min(49, rhs.shape[0] * rhs.shape[1])
+        and parameters["lhs_dilation"] == (1, 1)
+        and parameters["feature_group_count"] == 1
+    )
+    if is_weight_gradient:
+        images, errors = lhs.transpose(3, 1, 2, 0), rhs.transpose(2, 0, 1, 3)
+        gradient = _weight_gradient(parameters, result.shape[1:3], images, errors)
+        return gradient.transpose(2, 0, 1, 3).astype(result.dtype)
+    # The barriers keep XLA from folding the transposes back into the convolution.
+    return lax.optimization_barrier(convolve(*lax.optimization_barrier((lhs, rhs))))
+
+
+def _weight_gradient(
+    parameters: dict[str, Any],
+    taps: tuple[int, ...],
+    images: Float[Array, "B H W C"],
+    errors: Float[Array, "B h w O"],
+) -> Float[Array, "tap_rows tap_columns c O"]:
+    """Sums, over the batch, each tap's view of the images times the errors."""
+    batch, height, width, outputs = errors.shape
+    groups = parameters["batch_group_count"]
+    (tap_y, tap_x), (step_y, step_x) = parameters["window_strides"], parameters["rhs_dilation"]
+    (top, bottom), sides = parameters["padding"]
+    # Moving the errors up and down in place of the images copies 3 + 3 views and not 9.
+    shifts_errors = (tap_y, step_y, groups) == (1, 1, 1) and 2 * images.shape[3] > outputs
+    rows = images.shape[1] if shifts_errors else height
+
+    def product(x: Array, e: Array) -> Array:
+        x = _padded(x, (0, 0) if shifts_errors else (top, bottom), sides)
+        views = [
+            x[:, i * tap_y :: step_y, j * tap_x :: step_x][:, :rows, :width]
+            for i, j in itertools.product(range(1 if shifts_errors else taps[0]), range(taps[1]))
+        ]
+        if groups > 1:
+            stacked = jnp.stack(views).reshape(len(views), -1, groups, x.shape[3] // groups)
+            return jnp.einsum("tpgc,pgo->tcgo", stacked, e.reshape(-1, groups, outputs // groups))
+        if shifts_errors:
+            shifts = (i - top for i in range(taps[0]))
+            e = jnp.concatenate([_padded(e, (s, rows - height - s), (0, 0)) for s in shifts], -1)
+        x = jnp.concatenate(views, -1)
+        return x.reshape(-1, x.shape[3]).T @ e.reshape(-1, e.shape[3])
+
+    most = max(1, _BLOCK // max(images[0].size, errors[0].size))
+    size = max(n for n in range(1, min(most, batch) + 1) if batch % n == 0)
+    blocks = [a.reshape(-1, size, *a.shape[1:]) for a in (images, errors)]
+    zeros = jnp.zeros_like(jax.eval_shape(product, images[:size], errors[:size]))
+    total = lax.scan(lambda total, block: (total + product(*block), None), zeros, blocks)[0]
+    if shifts_errors:
+        return total.reshape(taps[1], -1, taps[0], outputs).transpose(2, 0, 1, 3)
+    return total.reshape(*taps, -1, outputs)
+
+
+def _padded(x: Array, rows: tuple[int, int], columns: tuple[int, int]) -> Array:
+    """Pads with zeros; a negative amount crops."""
+    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)])

@@ -1,0 +1,139 @@
+"""Presents a Flax module, NNX or Linen, as pure init and apply functions."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen, nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxaug import trees
+from jaxaug.errors import InputError
+
+Factory = Callable[..., nnx.Module | linen.Module]
+
+# The argument by which a module's __call__ learns its mode, and the value that means training.
+_MODE_ARGUMENTS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+class Weights(NamedTuple):
+    params: dict[str, Any]
+    stats: dict[str, Any]
+    """Whatever else the module keeps, such as batch statistics."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """`apply(weights, inputs, key)` returns float32 logits and new stats. No key means evaluation."""
+
+    init: Callable[[PRNGKeyArray], Weights]
+    apply: Callable[
+        [Weights, Float[Array, "B H W C"], PRNGKeyArray | None],
+        tuple[Float[Array, "B classes"], dict[str, Any]],
+    ]
+    num_classes: int
+
+
+def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **extra: Any) -> Model:
+    """Builds a module, passing `factory` those of the offered arguments that it names."""
+    offered = {"num_classes": num_classes, "channels": image_shape[2], "image_shape": image_shape}
+    accepted = parameters(factory)
+
+    def build(key: PRNGKeyArray) -> Any:
+        arguments = offered | extra | {"rngs": nnx.Rngs(key)}
+        return factory(**{name: value for name, value in arguments.items() if name in accepted})
+
+    built = []
+    jax.eval_shape(lambda: built.append(build(jax.random.key(0))))
+    sample = jax.ShapeDtypeStruct((2, *image_shape), jnp.float32)
+    if isinstance(built[0], nnx.Module):
+        init, apply = _from_nnx(build)
+    elif isinstance(built[0], linen.Module):
+        init, apply = _from_linen(built[0], sample)
+    else:
+        raise InputError(f"A model is a Flax NNX or Linen module, got {type(built[0]).__name__}.")
+
+    logits = jax.eval_shape(lambda x: apply(init(jax.random.key(0)), x, None)[0], sample)
+    if logits.shape != (2, num_classes):
+        raise InputError(
+            f"The model maps 2 images to logits of shape {logits.shape}, "
+            f"but the data has {num_classes} classes."
+        )
+    return Model(init, apply, num_classes)
+
+
+def parameters(factory: Factory) -> Collection[str]:
+    """The arguments that a factory names. NNX's metaclass hides a class's own from `inspect`."""
+    target = factory.func if isinstance(factory, functools.partial) else factory
+    named = inspect.signature(target.__init__ if inspect.isclass(target) else target).parameters
+    return named.keys() - getattr(factory, "keywords", {}).keys()
+
+
+def _mode(module: Any, training: bool) -> dict[str, bool]:
+    accepted = inspect.signature(type(module).__call__).parameters
+    return {name: training == on for name, on in _MODE_ARGUMENTS.items() if name in accepted}
+
+
+def _from_nnx(build: Callable[[PRNGKeyArray], nnx.Module]) -> tuple[Callable, Callable]:
+    def split(module: nnx.Module) -> Any:
+        return nnx.split(module, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
+
+    def named(state: nnx.State) -> dict[str, Any]:
+        return {path.removesuffix("/value"): leaf for path, leaf in trees.by_path(state).items()}
+
+    def filled(like: nnx.State, leaves: dict[str, Any]) -> nnx.State:
+        return jax.tree.unflatten(jax.tree.structure(like), [leaves[path] for path in named(like)])
+
+    graph, params, keys, counts, stats = split(nnx.eval_shape(lambda: build(jax.random.key(0))))
+
+    def init(key: PRNGKeyArray) -> Weights:
+        _, params, _, _, stats = split(build(key))
+        return Weights(named(params), named(stats))
+
+    def apply(weights: Weights, inputs: Array, key: PRNGKeyArray | None) -> tuple[Array, dict]:
+        base = jax.random.key(0) if key is None else key
+        streams = {
+            path: jax.random.split(jax.random.fold_in(base, number), like.shape)
+            for number, (path, like) in enumerate(named(keys).items())
+        }
+        module = nnx.merge(
+            graph,
+            filled(params, weights.params),
+            filled(keys, streams),
+            jax.tree.map(jnp.zeros_like, counts),
+            filled(stats, weights.stats),
+        )
+        module.eval() if key is None else module.train()
+        logits = module(inputs, **_mode(module, key is not None))
+        after = named(split(module)[4])
+        return logits.astype(jnp.float32), {path: after[path] for path in weights.stats}
+
+    return init, apply
+
+
+def _from_linen(module: linen.Module, sample: jax.ShapeDtypeStruct) -> tuple[Callable, Callable]:
+    def init(key: PRNGKeyArray) -> Weights:
+        variables = dict(module.init(key, jnp.zeros_like(sample), **_mode(module, False)))
+        return Weights(variables.pop("params"), variables)
+
+    def apply(weights: Weights, inputs: Array, key: PRNGKeyArray | None) -> tuple[Array, dict]:
+        logits, changed = module.apply(
+            {"params": weights.params, **weights.stats},
+            inputs,
+            rngs=key,  # Linen derives every stream that it is not given from this one.
+            mutable=[] if key is None else list(weights.stats),
+            **_mode(module, key is not None),
+        )
+        return logits.astype(jnp.float32), weights.stats | dict(changed)
+
+    return init, apply

@@ -1,0 +1,1 @@
+"""What a run keeps on disk. docs/runs.md describes the files."""

@@ -1,0 +1,57 @@
+"""The newest whole checkpoint of a run, kept by Orbax."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from jaxaug import trees
+
+
+class Checkpoint(NamedTuple):
+    rounds: int
+    seconds: float
+    state: Any
+
+
+class Checkpoints:
+    """A checkpoint is renamed into place once it is whole, and only then is the last deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    @property
+    def latest(self) -> int:
+        return self._manager.latest_step() or 0
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.rounds > self.latest:
+            arrays = _flat(checkpoint.state, checkpoint.seconds)
+            self._manager.save(checkpoint.rounds, args=ocp.args.StandardSave(arrays), force=True)
+
+    def restore(self, fresh: Any) -> Checkpoint:
+        """The stored state, placed on devices as `fresh` is. With none stored, `fresh` itself."""
+        if not self.latest:
+            return Checkpoint(0, 0.0, fresh)
+        arrays = self._manager.restore(self.latest, args=ocp.args.StandardRestore(_flat(fresh, 0)))
+        stored = trees.from_paths(arrays["state"], fresh)
+        state = jax.tree.map(
+            lambda x, like: jax.device_put(x, like.sharding) if isinstance(like, jax.Array) else x,
+            stored,
+            fresh,
+        )
+        return Checkpoint(self.latest, float(arrays["seconds"]), state)
+
+    def close(self) -> None:
+        self._manager.close()
+
+
+def _flat(state: Any, seconds: float) -> dict[str, Any]:
+    """Plain arrays by path, which depend on no class of ours and on no arrangement of devices."""
+    leaves = {path: np.asarray(leaf) for path, leaf in trees.by_path(state).items()}
+    return {"state": leaves, "seconds": np.asarray(seconds, np.float64)}

@@ -1,0 +1,99 @@
+"""A run's directory: who holds it, which run it belongs to, and its log."""
+
+import contextlib
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxaug import files
+from jaxaug.errors import InputError
+
+VERSION = 1
+
+
+class RunDirectory:
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.weights = self.path / "weights.npz"
+        self.policy = self.path / "policy.json"
+        self.result = self.path / "result.json"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The system frees the lock if this process is killed."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another run is using {self.path}; choose another workdir.") from None
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} as a workdir: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def stored_config(self) -> dict[str, Any] | None:
+        """The config of the run that is here, if one is. Someone else's files are refused."""
+        ours = (self.metrics, self.checkpoints, self.weights, self.policy, self.result)
+        stored = read_json(self.config) if self.config.exists() else None
+        if not isinstance(stored, dict) or "run_format" not in stored:
+            if taken := [path.name for path in (self.config, *ours) if path.exists()]:
+                raise InputError(
+                    f"{self.path} has a {taken[0]} but is not a jaxaug run; choose another workdir."
+                )
+            return None
+        if stored["run_format"] != VERSION:
+            raise InputError(
+                f"{self.config}: run_format is {stored['run_format']!r}, and this jaxaug reads "
+                f"{VERSION}; upgrade to open it."
+            )
+        return stored
+
+    def store_config(self, config: dict[str, Any]) -> None:
+        write_json(self.config, {"run_format": VERSION, **config})
+
+    def rewind_log(self, rounds: int) -> None:
+        """Drops the lines past a checkpoint. Those rounds run again, and write the same lines."""
+        with self.metrics.open("a+b") as log:
+            log.seek(0)
+            log.truncate(sum(map(len, itertools.islice(log, rounds))))
+
+    def last_logged(self) -> dict[str, Any]:
+        return json.loads(self.metrics.read_bytes().splitlines()[-1])
+
+    def log(self, line: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as log:
+            log.write(json.dumps(_finite(line)) + "\n")
+            log.flush()
+            os.fsync(log.fileno())  # No checkpoint may be ahead of the log.
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    files.write_text(path, json.dumps(_finite(content), indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN, so a diverged replica's figures are null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,104 @@
+"""N replicas of one learner, which differ only in the augmentations that they draw."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxaug import trees
+from jaxaug.data.feed import Chunk
+from jaxaug.learner import Learner, Scores, TrainState
+from jaxaug.models import Weights
+from jaxaug.ops.executor import Plan
+from jaxaug.policies import Policy, Schedule
+from jaxaug.replicas import Placement
+
+_INIT, _SHARED, _DRAWS = range(3)  # The independent streams of a run's seed.
+
+
+class Trained(NamedTuple):
+    states: TrainState
+    counts: Int[Array, "N K"]
+    """How often each replica drew each of the policy's choices."""
+    loss: Float[Array, " N"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Population:
+    learner: Learner
+    key: PRNGKeyArray
+    placement: Placement = trees.static()
+
+    @classmethod
+    def create(cls, learner: Learner, seed: int, placement: Placement) -> "Population":
+        return placement.put(cls(learner, jax.random.key(seed), placement))
+
+    def init(self) -> TrainState:
+        return self.placement.put(self.learner.init(jax.random.fold_in(self.key, _INIT)))
+
+    def plan(
+        self, policy: Policy | Schedule, replica: Array | int, step: Array, shape: tuple[int, ...]
+    ) -> tuple[Plan, Int[Array, "B draws"]]:
+        """A replica's draws at a step, for a batch of shape (B, H, W), wherever it is placed."""
+        key = jax.random.fold_in(jax.random.fold_in(self.key, _DRAWS), replica)
+        current = policy.at(step / self.learner.recipe.total_steps)
+        return current.sample(jax.random.fold_in(key, step), *shape)
+
+    def train(
+        self, states: TrainState, policy: Policy | Schedule, chunks: Iterable[Chunk]
+    ) -> Trained:
+        """Runs every replica's inner loop over the same batches, crops, flips and dropout."""
+        counts, total, steps = 0, 0.0, 0
+        for chunk in chunks:
+            states, drawn, loss = self._train(states, policy, chunk)
+            counts, total, steps = counts + drawn, total + loss, steps + len(chunk.batches)
+        return Trained(states, jnp.asarray(counts), jnp.asarray(total) / steps)
+
+    def evaluate(self, weights: Weights, chunks: Iterable[Chunk]) -> Scores:
+        """Each replica's scores on the same images."""
+        total = None
+        for chunk in chunks:
+            scores = self._evaluate(weights, chunk)
+            total = scores if total is None else jax.tree.map(jnp.add, total, scores)
+        assert total is not None
+        return total
+
+    @jax.jit
+    def _train(self, states: TrainState, policy: Policy | Schedule, chunk: Chunk) -> tuple:
+        shape = (chunk.batches.shape[1], *chunk.images.shape[1:3])
+        shared = jax.random.fold_in(self.key, _SHARED)
+
+        def inner_loop(state: TrainState, replica: Array) -> tuple[TrainState, tuple]:
+            def planner(counts: Array, step: Array) -> tuple[Array, Plan]:
+                plan, choices = self.plan(policy, replica, step, shape)
+                return counts.at[choices].add(1), plan
+
+            zeros = jnp.zeros_like(policy.at(0).weights, jnp.int32)
+            state, counts, loss = self.learner.train(state, shared, chunk, planner, zeros)
+            return state, (counts, loss)
+
+        states, outputs = self.placement.update(
+            inner_loop, states, jnp.arange(self.placement.count)
+        )
+        return states, *outputs
+
+    @jax.jit
+    def _evaluate(self, weights: Weights, chunk: Chunk) -> Scores:
+        return self.placement.map(lambda own: self.learner.evaluate(own, chunk), weights)
+
+
+def healthy(trained: Trained, scores: Scores | None) -> Bool[Array, " N"]:
+    """Which replicas have not diverged: their whole state and their losses are finite."""
+    return jax.vmap(trees.all_finite)((trained.states, trained.loss, scores))
+
+
+def validation_metrics(scores: Scores) -> dict[str, Array]:
+    return {
+        "val_accuracy": scores.accuracy,
+        "val_balanced_accuracy": scores.balanced_accuracy,
+        "val_loss": scores.loss,
+    }

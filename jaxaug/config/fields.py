@@ -90,8 +90,9 @@ def override(config: ConfigDict, path: str, value: Any) -> None:
     known = flatten(config.to_dict())
     if path not in known:
         raise InputError(f"Unknown config field {path!r}; {suggest(path, known)}")
+    section, _, name = path.rpartition(".")
     with config.ignore_type():
-        config[path] = value
+        (config[section] if section else config)[name] = value
 
 
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:

@@ -37,6 +37,10 @@ class Plan:
     ops: tuple[Op, ...] = static()
     sampling: Sampling = static()
 
+    @property
+    def pairs_images(self) -> bool:
+        return any(isinstance(op, General) and op.needs_partner for op in self.ops)
+
     def for_masks(self, fill: Int[Array, ""] | int) -> "Plan":
         """The same geometry and nothing else, with no label ever blended into another."""
         ops = tuple(op if op.moves_pixels else IDENTITY for op in self.ops)
@@ -67,8 +71,10 @@ def execute(
     batch, channels = images.shape[0], images.shape[3]
     fill = plan.fill if plan.fill.size == channels else luma(*plan.fill)
     fill = jnp.broadcast_to(jnp.asarray(fill).astype(images.dtype), (batch, channels))
-    if partners is None and any(isinstance(op, General) and op.needs_partner for op in plan.ops):
+    if partners is None and plan.pairs_images:
         partners = jnp.roll(images, 1, axis=0)
+    # Changes no pixel. Under shard_map, it marks the images as varying wherever their draws do.
+    images = jnp.where(plan.op[0, 0] < 0, images, images)
     form = form or ("batched" if on_accelerator() else "looped")
     run = functools.partial(_looped if form == "looped" else _batched, plan.ops, plan.sampling)
     return _foldable(run)(_Job(images, plan.op, plan.value, plan.seed, fill, partners))
@@ -109,20 +115,19 @@ def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
                 functions.append(lambda image: affine.warp(image, matrix, job.fill, sampling))
             return jax.lax.switch(branch, functions, image), None
 
-        # Under shard_map the image has to vary over the devices that its draws vary over.
-        image = jnp.where(job.op[0] < 0, job.image, job.image)
-        return jax.lax.scan(run_slot, image, (branches, job.value, job.seed, matrices))[0]
+        return jax.lax.scan(run_slot, job.image, (branches, job.value, job.seed, matrices))[0]
 
     return jax.lax.map(lambda args: run_job(*args), (jobs, branches, matrices))
 
 
 def _batched(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
     def run_job(job: _Job) -> Array:
-        image = job.image
-        for op, value, seed in zip(job.op, job.value, job.seed, strict=True):
+        def run_slot(image: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            op, value, seed = slot
             draw = Draw(value, seed, job.fill, sampling, job.partner)
-            image = jax.lax.optimization_barrier(_without_branching(ops, op, image, draw))
-        return image
+            return jax.lax.optimization_barrier(_without_branching(ops, op, image, draw)), None
+
+        return jax.lax.scan(run_slot, job.image, (job.op, job.value, job.seed), unroll=2)[0]
 
     return jax.vmap(run_job)(jobs)
 

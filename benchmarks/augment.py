@@ -13,7 +13,7 @@ import augment_peers
 import jax
 import numpy as np
 import timing
-from sklearn.datasets import load_sample_images
+from timing import photographs
 
 import jaxaug
 from jaxaug.policies import Policy, Step
@@ -21,19 +21,10 @@ from jaxaug.policies import Policy, Step
 RAND_AUGMENT = jaxaug.policies.rand_augment(2, 9)
 
 
-def photographs(count: int, side: int) -> np.ndarray:
-    """Crops of scikit-learn's two photographs."""
-    rng = np.random.default_rng(0)
-    photos = load_sample_images().images
-    corners = rng.integers(0, (427 - side, 640 - side), (count, 2))
-    crops = [photos[i % 2][y : y + side, x : x + side] for i, (y, x) in enumerate(corners)]
-    return np.stack(crops)
-
-
 def ours(images: np.ndarray, policy: Policy = RAND_AUGMENT) -> augment_peers.Call:
     """Like the peers, it starts from its own array type, and draws anew at every call."""
     batch = jax.device_put(images)
-    keys = itertools.cycle(list(jax.random.split(jax.random.key(0), 512)))
+    keys = itertools.cycle(list(jax.random.split(jax.random.key(0), 100)))
     return lambda: jaxaug.augment(next(keys), batch, policy).block_until_ready()
 
 
@@ -75,7 +66,9 @@ def each_op() -> None:
 
 
 def accelerator() -> None:
-    timing.header("Side", "Batch", "Images/s, RandAugment", "Images/s, OHL's pairs", "Scratch ÷ batch")
+    timing.header(
+        "Side", "Batch", "Images/s, RandAugment", "Images/s, OHL's pairs", "Scratch ÷ batch"
+    )
     pairs = jaxaug.policies.ordered_pairs()
     for side, batch in [(32, 256), (32, 4096), (32, 32768), (224, 256), (224, 1024)]:
         images = photographs(batch, side)

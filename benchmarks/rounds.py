@@ -1,8 +1,8 @@
 """Times rounds of OHL on 32 px images.
 
-    python benchmarks/rounds.py overhead    # beside a bare jitted step, and the round's memory
-    python benchmarks/rounds.py placements  # in sequence and vmapped
-    python benchmarks/rounds.py pytorch     # beside PyTorch; needs the `peers` extra
+python benchmarks/rounds.py overhead    # beside a bare jitted step, and the round's memory
+python benchmarks/rounds.py placements  # in sequence and vmapped
+python benchmarks/rounds.py pytorch     # beside PyTorch; needs the `peers` extra
 """
 
 import argparse
@@ -18,15 +18,16 @@ import jax
 import numpy as np
 import optax
 import timing
-from augment import photographs
 from flax import linen
 
 import jaxaug
+from jaxaug import replicas
 from jaxaug.config import automatic, fields
 from jaxaug.config.task import load_data, make_task
 from jaxaug.search import Task
 from jaxaug.search.ohl import Ohl, ohl_round
 
+replicas.use_every_core()  # As `jaxaug.run` does.
 ON_CPU = jax.default_backend() == "cpu"
 
 
@@ -49,7 +50,7 @@ jaxaug.models.register("users_net", UsersNet)
 
 @functools.cache
 def dataset(train: int, val: int) -> jaxaug.data.Dataset:
-    images, labels = photographs(train + val + 10, 32), np.arange(train + val + 10) % 10
+    images, labels = timing.photographs(train + val + 10, 32), np.arange(train + val + 10) % 10
     parts = (np.split(array, [train, train + val]) for array in (images, labels))
     return jaxaug.data.from_arrays(*(array for pair in zip(*parts, strict=True) for array in pair))
 
@@ -105,7 +106,9 @@ def bare_steps(task: Task, steps: int) -> Callable[[], object]:
 
 
 def overhead(options: argparse.Namespace) -> None:
-    timing.header("Model", "Bare step, images/s", "OHL, validation apart", "Ratio", "With validation")
+    timing.header(
+        "Model", "Bare step, images/s", "OHL, validation apart", "Ratio", "With validation"
+    )
     images = options.replicas * options.steps * options.batch
     for model in options.models:
         task, search = search_for(options, model)
@@ -127,9 +130,12 @@ def memory(options: argparse.Namespace) -> None:
     for model in options.models:
         for count, steps in ((2, 2), (2, options.steps), (10, options.steps)):
             sizes = {"search.num_replicas": count, "train.steps_per_round": steps}
+            sizes |= {"runtime.placement": "sequence"}
             _, search = search_for(options, model, **sizes)
             state, runner = search.init(), search.runner
-            program = jax.jit(ohl_round).lower(runner.population, search.rule, state, *runner.chunks(0))
+            program = jax.jit(ohl_round).lower(
+                runner.population, search.rule, state, *runner.chunks(0)
+            )
             scratch = program.compile().memory_analysis().temp_size_in_bytes
             size = sum(leaf.nbytes for leaf in jax.tree.leaves(state.shared))
             timing.row(model, count, steps, size / 1e6, scratch / 1e6)
@@ -159,7 +165,7 @@ def pytorch(options: argparse.Namespace) -> None:
         task, search = search_for(options, model)
         train, val = ((s.images, s.labels.astype(np.int64)) for s in (task.train, task.val))
         eager, compiled = (torch_ohl.Trainer(model, val, flag) for flag in (False, True))
-        ours = sum(leaf.size for leaf in jax.tree.leaves(search.init().shared.weights.params))
+        ours = task.learner.model.parameters
         assert ours == sum(parameter.numel() for parameter in eager.model.parameters())
         shape = (options.replicas, options.batch, options.steps)
         work = {

@@ -1,12 +1,17 @@
-"""What every benchmark shares: a fair clock, a description of the machine, and tables."""
+"""What every benchmark shares: a fair clock, images, a description of the machine, and tables."""
 
 import importlib.metadata
-import os
 import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+
+import jax
+import numpy as np
+from sklearn.datasets import load_sample_images
+
+from jaxaug import host
 
 
 def side_by_side(
@@ -29,17 +34,25 @@ def side_by_side(
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def describe_machine(*packages: str) -> None:
-    import jax
+def photographs(count: int, side: int) -> np.ndarray:
+    """Crops of scikit-learn's two photographs."""
+    rng = np.random.default_rng(0)
+    photos = load_sample_images().images
+    corners = rng.integers(0, (427 - side, 640 - side), (count, 2))
+    crops = [photos[i % 2][y : y + side, x : x + side] for i, (y, x) in enumerate(corners)]
+    return np.stack(crops)
 
+
+def describe_machine(*packages: str) -> None:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.split(": ")[1] for line in lines if line.startswith("model name")]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages)]
     processor = names[0] if names else platform.processor()
     print(
-        f"{processor}, {cores} core(s); JAX on {jax.devices()[0].device_kind}", *versions, sep="; "
+        f"{processor}, {host.cores()} core(s); JAX on {jax.devices()[0].device_kind}",
+        *versions,
+        sep="; ",
     )
 
 

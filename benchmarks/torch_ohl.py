@@ -4,7 +4,7 @@ Both are channels-last, use bfloat16 on a GPU, a fused optimiser there, and cuDN
 """
 
 import copy
-import os
+import random
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 import jaxaug
+from jaxaug import host
 from jaxaug.pillow.ops import OPS, Context
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -116,8 +117,6 @@ class Augmented(torch.utils.data.Dataset):
         self.padded, self.labels = np.pad(images, ((0, 0), (4, 4), (4, 4), (0, 0))), labels
 
     def __getitem__(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        import random
-
         context, results = Context((128, 128, 128), Image.Resampling.NEAREST, random.Random()), []
         for row, pair in draws.tolist():
             y, x = random.randrange(9), random.randrange(9)
@@ -147,7 +146,7 @@ def baseline_round(
         Augmented(*train),
         batch_size=None,
         sampler=batches,
-        num_workers=len(os.sched_getaffinity(0)),
+        num_workers=host.cores(),
         persistent_workers=True,
         pin_memory=DEVICE.type == "cuda",
         prefetch_factor=4,

@@ -1,6 +1,9 @@
 """Where replicas run. This is the one module that knows about devices."""
 
+import contextlib
 import dataclasses
+import functools
+import os
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -10,13 +13,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from jaxaug import files
+from jaxaug import files, host
 
 T = TypeVar("T")
 PlacementName = Literal["auto", "sequence", "vmap", "shard"]
-Update = Callable[[Any, Any], tuple[Any, Any]]
+Update = Callable[..., tuple[Any, Any]]
 
 _AXIS = "replicas"
+_SMALL_MODEL = 1_000_000
+_MOST_CPU_DEVICES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +38,16 @@ class Placement:
         return Mesh(np.array(self.devices), (_AXIS,))
 
     def put(self, tree: T) -> T:
-        """Copies arrays to every device."""
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()))
+        """Copies arrays to every device. The devices of a CPU share one copy."""
+        if len(self.devices) > 1 and not on_accelerator():
+            # A CPU device adopts a NumPy array without copying, if it is aligned as JAX's own are.
+            tree = jax.tree.map(
+                lambda x: np.asarray(jnp.asarray(x)) if isinstance(x, np.ndarray) else x, tree
+            )
+        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()), may_alias=True)
+
+    def compile(self, function: Callable[..., T]) -> Callable[..., T]:
+        return _compiled(function, self.sharded)
 
     def everywhere(self, tree: T) -> T:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
@@ -44,35 +57,51 @@ class Placement:
         """N copies, along a new leading axis."""
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.count, *jnp.shape(x))), tree)
 
-    def update(self, function: Update, states: T, inputs: Any) -> tuple[T, Any]:
-        """Calls `function(state, input) -> (state, output)` for each of the N replicas."""
-        local = jax.vmap(function) if self.vmapped else _in_sequence(function)
+    def update(self, function: Update, shared: Any, states: T, inputs: Any) -> tuple[T, Any]:
+        """Calls `function(shared, state, input) -> (state, output)` for each of the N replicas.
+
+        Arrays that all replicas use go in `shared`: shard_map cannot place those of a closure.
+        """
+
+        def local(shared: Any, states: T, inputs: Any) -> tuple[T, Any]:
+            over_replicas = jax.vmap if self.vmapped else _in_sequence
+            return over_replicas(functools.partial(function, shared))(states, inputs)
+
         if not self.sharded:
-            return local(states, inputs)
+            return local(shared, states, inputs)
         spare = -self.count % len(self.devices)  # Copies of the last replica fill the last device.
 
         def pad(x: Array) -> Array:
             return jnp.concatenate([x, *[x[-1:]] * spare])
 
         split = PartitionSpec(_AXIS)
+        layout = (PartitionSpec(), split, split)
         spread = jax.shard_map(
-            local, mesh=self._mesh, in_specs=split, out_specs=split, check_vma=False
+            local, mesh=self._mesh, in_specs=layout, out_specs=split, check_vma=False
         )
-        results = spread(*jax.tree.map(pad, (states, inputs)))
+        results = spread(shared, *jax.tree.map(pad, (states, inputs)))
         return jax.tree.map(lambda x: x[: self.count], results)
 
-    def map(self, function: Callable[[Any], T], inputs: Any) -> T:
-        """Calls `function(input)` for each of the N replicas."""
-        return self.update(lambda _, x: (None, function(x)), None, inputs)[1]
+    def map(self, function: Callable[[Any, Any], T], shared: Any, inputs: Any) -> T:
+        """Calls `function(shared, input)` for each of the N replicas."""
+        return self.update(lambda shared, _, x: (None, function(shared, x)), shared, None, inputs)[
+            1
+        ]
 
 
-def place(count: int, name: PlacementName = "auto") -> Placement:
-    """Places `count` replicas. The choice changes their speed and memory, and not their result."""
+def place(count: int, name: PlacementName = "auto", parameters: int = 0) -> Placement:
+    """Places `count` replicas. The choice changes their speed and memory, and not their result.
+
+    `parameters` is the size of the model. One small model leaves most of an accelerator idle, so
+    its replicas are vmapped.
+    """
     devices = jax.local_devices()
+    vmapped = on_accelerator() and count > 1 and 0 < parameters <= _SMALL_MODEL
     if name == "shard" or (name == "auto" and min(count, len(devices)) > 1):
         each = -(-count // len(devices))
-        return Placement(count, tuple(devices[: -(-count // each)]), vmapped=False, sharded=True)
-    return Placement(count, tuple(devices[:1]), vmapped=name == "vmap", sharded=False)
+        return Placement(count, tuple(devices[: -(-count // each)]), vmapped, sharded=True)
+    vmapped = vmapped if name == "auto" else name == "vmap"
+    return Placement(count, tuple(devices[:1]), vmapped, sharded=False)
 
 
 def take(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:
@@ -95,6 +124,36 @@ def _in_sequence(function: Update) -> Update:
         return jax.lax.scan(one, states, (jnp.arange(count), inputs))
 
     return run
+
+
+@functools.cache
+def _compiled(function: Callable[..., T], sharded: bool) -> Callable[..., T]:
+    options: dict[str, Any] = {}
+    if jax.default_backend() == "gpu" and not sharded and jax.__version_info__[:2] == (0, 11):
+        # A whole step as one CUDA graph whose independent kernels overlap. Only JAX 0.11 has been
+        # checked with these options.
+        options["xla_gpu_enable_command_buffer"] = (
+            "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION,DYNAMIC_SLICE_FUSION"
+        )
+        options["xla_gpu_graph_min_graph_size"] = 1
+        options["xla_gpu_command_buffer_scheduling_mode"] = "CONCURRENT"
+    return jax.jit(function, compiler_options=options)
+
+
+def use_every_core() -> None:
+    """Makes each CPU core a device, which trains replicas faster than cores that share one.
+
+    JAX allows this only before its first computation. A number that the user chose is kept.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "device_count" in flags or jax.config.jax_num_cpu_devices > 0:  # type: ignore[attr-defined]
+        return
+    with contextlib.suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", min(host.cores(), _MOST_CPU_DEVICES))
+        # XLA would warn, and then end the process, when one core waits long for another's replicas.
+        for event in ("warn_stuck", "terminate"):
+            flags = f"--xla_cpu_collective_call_{event}_timeout_seconds={7 * 24 * 3600} {flags}"
+        os.environ["XLA_FLAGS"] = flags
 
 
 def on_accelerator() -> bool:

@@ -53,6 +53,7 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
         RunError: Training diverged, or memory or disk ran out. The last checkpoint is kept.
     """
     asked = fields.check(config)
+    replicas.use_every_core()
     policy = fixed_policy.build(asked.policy)
     directory = RunDirectory(workdir)
     inherited = identity.inherit(asked, directory.stored_config())

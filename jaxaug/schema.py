@@ -5,6 +5,7 @@ import sys
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import msgspec.inspect
 
 from jaxaug.errors import InputError
 
@@ -35,7 +36,8 @@ def parse(data: Any, kind: type[T], where: str = "", *, lenient: bool = False) -
         problem, _, path = str(error).partition(" - at `$")
         path = path.rstrip("`")
         field = (where + path).lstrip(".")
-        raise InputError(f"{field}{': ' if field else ''}{_reword(problem, data, path)}.") from None
+        text = _reword(problem, msgspec.to_builtins(data, enc_hook=_to_builtin), kind, path)
+        raise InputError(f"{field}: {text}" if field else text[0].upper() + text[1:]) from None
 
 
 def _to_builtin(value: Any) -> Any:
@@ -43,12 +45,20 @@ def _to_builtin(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _reword(problem: str, data: Any, path: str) -> str:
+def _reword(problem: str, data: Any, kind: Any, path: str) -> str:
     problem = problem[0].lower() + problem[1:].replace("`", "")
-    if "enum" in problem or "field" in problem:
-        return problem.replace("object contains ", "").replace("object ", "").replace("enum ", "")
-    data = msgspec.to_builtins(data, enc_hook=_to_builtin)
+    info: Any = msgspec.inspect.type_info(kind)
+    if "field" in problem:
+        return problem.removeprefix("object ").removeprefix("contains ") + "."
     for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
         data = data[name or int(index)]
-    expected = re.sub(r"float [<>]= -?1\.79\S+", "a finite number", problem.split(", got")[0])
-    return f"{expected}, got {data!r:.60}"
+        info = getattr(info, "types", [info])[0]
+        fields = {field.name: field.type for field in getattr(info, "fields", ())}
+        info = fields.get(name) or getattr(info, "item_type", None)
+    if "enum" in problem:
+        allowed = [
+            v for option in getattr(info, "types", [info]) for v in getattr(option, "values", ())
+        ]
+        return f"{data!r} is not one of {', '.join(allowed)}."
+    expected = re.sub(r"float <= 1\.79\S+", "a finite number", problem.split(", got")[0])
+    return f"{expected}, got {data!r:.60}."

@@ -2,11 +2,10 @@ import logging
 import os
 import tempfile
 
-import jax
 import pytest
 
-# Four simulated devices, and a cache that is not the user's.
-jax.config.update("jax_num_cpu_devices", 4)
+# Four simulated devices and a cache that is not the user's, in subprocesses too.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _CACHE = tempfile.TemporaryDirectory(prefix="jaxaug-tests-")
 os.environ["JAXAUG_CACHE"] = _CACHE.name
 
@@ -14,6 +13,8 @@ os.environ["JAXAUG_CACHE"] = _CACHE.name
 @pytest.fixture
 def compilations():
     """The names of the programs that are sent to the compiler during a test, from any cache."""
+    import jax
+
     names = []
 
     class Recorder(logging.Handler):

@@ -41,7 +41,10 @@ def test_a_random_sign_goes_each_way_and_never_to_zero():
 def test_choices_follow_their_weights_and_weight_zero_is_never_drawn():
     weights = np.random.default_rng(0).random(1296) * (np.arange(1296) % 3 > 0)
     _, choices = policies.ordered_pairs().with_weights(weights).sample(KEY, 400_000, 8, 8)
-    counts, expected = np.bincount(choices.ravel(), minlength=1296), 400_000 * weights / weights.sum()
+    counts, expected = (
+        np.bincount(choices.ravel(), minlength=1296),
+        400_000 * weights / weights.sum(),
+    )
     assert not counts[weights == 0].any()
     assert (np.abs(counts - expected) <= 5 * np.sqrt(expected) + 2).all()
 

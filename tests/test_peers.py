@@ -110,7 +110,9 @@ def test_every_worker_and_epoch_of_a_real_loader_differs_and_a_seed_repeats(tmp_
     (tmp_path / "loader.py").write_text(_LOADER)
     start = "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]], check=True)"
     paths = (tmp_path / name for name in ("loader.py", "policy.json", "schedule.json"))
-    seeded, again, other, unseeded, by_torch, by_torch_again, live = json.loads(python(start, *paths))
+    seeded, again, other, unseeded, by_torch, by_torch_again, live = json.loads(
+        python(start, *paths)
+    )
     assert (seeded, by_torch) == (again, by_torch_again)
     assert len({*seeded, *other, *unseeded, *by_torch}) == 4 * 8
     assert len(set(live[:4])) == 1 and len(set(live)) == 5

@@ -82,8 +82,35 @@ def _channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
         images, errors = lhs.transpose(3, 1, 2, 0), rhs.transpose(2, 0, 1, 3)
         gradient = _weight_gradient(parameters, result.shape[1:3], images, errors)
         return gradient.transpose(2, 0, 1, 3).astype(result.dtype)
+    strides = parameters["lhs_dilation"]
+    if strides == (2, 2) and parameters["window_strides"] == parameters["rhs_dilation"] == (1, 1):
+        return _by_phase(parameters, result.shape, lhs, rhs).astype(result.dtype)
     # The barriers keep XLA from folding the transposes back into the convolution.
     return lax.optimization_barrier(convolve(*lax.optimization_barrier((lhs, rhs))))
+
+
+def _by_phase(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, rhs: Array) -> Array:
+    """The input gradient of a stride-2 layer, without multiplying by the zeros between pixels.
+
+    Even and odd rows and columns of the result each use their own taps, so it is four small
+    convolutions, interleaved.
+    """
+    halves = [-(-side // 2) for side in shape[1:3]]
+
+    def phase(*parities: int) -> Array:
+        leads = [
+            low - parity for (low, _), parity in zip(parameters["padding"], parities, strict=True)
+        ]
+        taps = rhs[leads[0] % 2 :: 2, leads[1] % 2 :: 2]
+        if not taps.size:
+            return jnp.zeros((shape[0], *halves, shape[3]), lhs.dtype)
+        sizes = zip(leads, halves, taps.shape, lhs.shape[1:], strict=False)
+        padding = tuple((lead // 2, half + k - 1 - n - lead // 2) for lead, half, k, n in sizes)
+        return _channels_last(parameters | {"lhs_dilation": (1, 1), "padding": padding}, lhs, taps)
+
+    rows = [jnp.concatenate([phase(row, 0), phase(row, 1)], axis=3) for row in (0, 1)]
+    whole = jnp.stack(rows, axis=2).reshape(shape[0], 2 * halves[0], 2 * halves[1], shape[3])
+    return whole[:, : shape[1], : shape[2]]
 
 
 def _weight_gradient(

@@ -6,7 +6,7 @@ import re
 import jax.numpy as jnp
 
 from jaxaug.errors import InputError, lookup
-from jaxaug.models.adapter import Factory, Model, Weights, adapt, parameters
+from jaxaug.models.adapter import Factory, Model, Weights, adapt, arguments_of
 from jaxaug.models.resnet import ResNet18
 from jaxaug.models.small import SmallNet
 from jaxaug.models.wide_resnet import WideResNet
@@ -47,7 +47,7 @@ def build(
 def find(name: str, width: int | None = None) -> Factory:
     named = {"wrn-28-10": WideResNet} | _BUILT_IN | _REGISTERED
     factory = _wide_resnet(name) or lookup(named, name, "model")
-    if width is not None and "width" not in parameters(factory):
+    if width is not None and "width" not in arguments_of(factory):
         raise InputError(f"model.width has no meaning for the model {name!r}; leave it unset.")
     return factory
 

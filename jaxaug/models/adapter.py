@@ -42,12 +42,13 @@ class Model:
         tuple[Float[Array, "B classes"], dict[str, Any]],
     ]
     num_classes: int
+    parameters: int
 
 
 def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **extra: Any) -> Model:
     """Builds a module, passing `factory` those of the offered arguments that it names."""
     offered = {"num_classes": num_classes, "channels": image_shape[2], "image_shape": image_shape}
-    accepted = parameters(factory)
+    accepted = arguments_of(factory)
 
     def build(key: PRNGKeyArray) -> Any:
         arguments = offered | extra | {"rngs": nnx.Rngs(key)}
@@ -63,16 +64,17 @@ def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **ex
     else:
         raise InputError(f"A model is a Flax NNX or Linen module, got {type(built[0]).__name__}.")
 
-    logits = jax.eval_shape(lambda x: apply(init(jax.random.key(0)), x, None)[0], sample)
+    weights = jax.eval_shape(lambda: init(jax.random.key(0)))
+    logits, _ = jax.eval_shape(apply, weights, sample, None)
     if logits.shape != (2, num_classes):
         raise InputError(
             f"The model maps 2 images to logits of shape {logits.shape}, "
             f"but the data has {num_classes} classes."
         )
-    return Model(init, apply, num_classes)
+    return Model(init, apply, num_classes, sum(x.size for x in jax.tree.leaves(weights.params)))
 
 
-def parameters(factory: Factory) -> Collection[str]:
+def arguments_of(factory: Factory) -> Collection[str]:
     """The arguments that a factory names. NNX's metaclass hides a class's own from `inspect`."""
     target = factory.func if isinstance(factory, functools.partial) else factory
     named = inspect.signature(target.__init__ if inspect.isclass(target) else target).parameters

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-Features = Float[Array, "B H W C"]
+from jaxaug.models.batch_norm import BatchNorm, Features
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,10 +32,6 @@ class Layers:
             rngs=self.rngs,
         )
 
-    def norm(self, features: int) -> nnx.BatchNorm:
-        # Flax's default momentum of 0.99 lags badly in short runs.
-        return nnx.BatchNorm(features, momentum=0.9, dtype=self.dtype, rngs=self.rngs)
-
     def head(self, inputs: int, classes: int) -> nnx.Linear:
         def init(key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
             return _normal(key, shape, dtype) / math.sqrt(3 * inputs)  # PyTorch's variance.
@@ -46,7 +42,7 @@ class Layers:
 class ConvNorm(nnx.Module):
     def __init__(self, make: Layers, inputs: int, outputs: int, size: int = 3, stride: int = 1):
         self.conv = make.conv(inputs, outputs, size, stride)
-        self.norm = make.norm(outputs)
+        self.norm = BatchNorm(outputs)
 
     def __call__(self, x: Features) -> Features:
         return self.norm(self.conv(x))

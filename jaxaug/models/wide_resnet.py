@@ -6,13 +6,14 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxaug.errors import InputError
+from jaxaug.models.batch_norm import BatchNorm
 from jaxaug.models.layers import Features, Layers, pooled
 
 
 class Block(nnx.Module):
     def __init__(self, make: Layers, inputs: int, outputs: int, stride: int) -> None:
-        self.first_norm, self.first = make.norm(inputs), make.conv(inputs, outputs, 3, stride)
-        self.second_norm, self.second = make.norm(outputs), make.conv(outputs, outputs)
+        self.first_norm, self.first = BatchNorm(inputs), make.conv(inputs, outputs, 3, stride)
+        self.second_norm, self.second = BatchNorm(outputs), make.conv(outputs, outputs)
         reshapes = stride != 1 or inputs != outputs
         self.shortcut = make.conv(inputs, outputs, 1, stride) if reshapes else None
 
@@ -40,7 +41,7 @@ class WideResNet(nnx.Module):
                 blocks.append(Block(make, inputs, outputs, 2 if stage and not index else 1))
                 inputs = outputs
         self.blocks = nnx.List(blocks)
-        self.norm = make.norm(inputs)
+        self.norm = BatchNorm(inputs)
         self.head = make.head(inputs, num_classes)
 
     def __call__(self, x: Features) -> Float[Array, "B classes"]:

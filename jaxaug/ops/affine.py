@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxaug.ops.backend import from_stored, take
 from jaxaug.spec.policy import Sampling
@@ -29,45 +29,43 @@ class Affine(NamedTuple):
     rest: Float[Array, "2 3"]
 
 
-def _affine(whole: list[list], rest: list[list]) -> Affine:
+def _affine(whole: ArrayLike, rest: ArrayLike = 0.0) -> Affine:
     """Carries the rounded part of `rest` into `whole`."""
-    fraction = jnp.array(rest, jnp.float32)
+    fraction = jnp.broadcast_to(jnp.asarray(rest, jnp.float32), (2, 3))
     carry = jnp.floor(fraction + 0.5)
-    return Affine(jnp.array(whole, jnp.int32) + carry.astype(jnp.int32), fraction - carry)
+    return Affine(jnp.asarray(whole, jnp.int32) + carry.astype(jnp.int32), fraction - carry)
 
 
-def _near_identity(xy: Array | float = 0, yx: Array | float = 0, **shift: Array) -> Affine:
-    dx, dy = shift.get("dx", 0), shift.get("dy", 0)
-    rest = jnp.clip(jnp.array([[0, xy, xy / 2 + dx], [yx, 0, yx / 2 + dy]]), -_FAR, _FAR) * ONE
-    return _affine([[ONE, 0, ONE // 2], [0, ONE, ONE // 2]], rest)  # type: ignore[arg-type]
+def _matrix(*rows: list[float]) -> np.ndarray:
+    """Matrices are sums of constants like these: stacking traced scalars makes slow kernels."""
+    return (np.array(rows) * ONE).astype(np.int32)
+
+
+_IDENTITY = _matrix([1, 0, 0.5], [0, 1, 0.5])
+
+
+def _along(*direction: list[float]) -> Callable[[Array, int, int], Affine]:
+    """The warp whose matrix is the identity plus its value times a direction."""
+    step = _matrix(*direction).astype(np.float32)
+    return lambda value, height, width: _affine(_IDENTITY, jnp.clip(value, -_FAR, _FAR) * step)
+
+
+shear_x = _along([0, 1, 0.5], [0, 0, 0])
+shear_y = _along([0, 0, 0], [1, 0, 0.5])
+translate_x = _along([0, 0, 1], [0, 0, 0])
+translate_y = _along([0, 0, 0], [0, 0, 1])
 
 
 def identity() -> Affine:
-    return _near_identity()
-
-
-def shear_x(value: Array, height: int, width: int) -> Affine:
-    return _near_identity(xy=value)
-
-
-def shear_y(value: Array, height: int, width: int) -> Affine:
-    return _near_identity(yx=value)
-
-
-def translate_x(value: Array, height: int, width: int) -> Affine:
-    return _near_identity(dx=value)
-
-
-def translate_y(value: Array, height: int, width: int) -> Affine:
-    return _near_identity(dy=value)
+    return _affine(_IDENTITY)
 
 
 def flip_left_right(value: Array, height: int, width: int) -> Affine:
-    return _affine([[-ONE, 0, width * ONE - ONE // 2], [0, ONE, ONE // 2]], [[0] * 3] * 2)
+    return _affine(_matrix([-1, 0, width - 0.5], [0, 1, 0.5]))
 
 
 def flip_up_down(value: Array, height: int, width: int) -> Affine:
-    return _affine([[ONE, 0, ONE // 2], [0, -ONE, height * ONE - ONE // 2]], [[0] * 3] * 2)
+    return _affine(_matrix([1, 0, 0.5], [0, -1, height - 0.5]))
 
 
 _RADIANS = np.radians(np.arange(360))
@@ -92,14 +90,12 @@ def rotate(degrees: Array, height: int, width: int) -> Affine:
     cos_rest -= full_cos * versine + full_sin * sine
     sin_rest += full_cos * sine - full_sin * versine
 
-    def row(a: Array, b: Array, a_rest: Array, b_rest: Array, side: int) -> tuple[list, list]:
-        twice = a * (1 - width) + b * (1 - height)
-        twice_rest = a_rest * (1 - width) + b_rest * (1 - height) + (twice & 1)
-        return [a, b, side * (ONE // 2) + (twice >> 1)], [a_rest, b_rest, twice_rest / 2]
-
-    across = row(cos, -sin, cos_rest, -sin_rest, width)
-    down = row(sin, cos, sin_rest, cos_rest, height)
-    return _affine([across[0], down[0]], [across[1], down[1]])
+    # Twice the matrix, less the centre, has whole multiples of the cosine and the sine.
+    by_cos = np.array([[2, 0, 1 - width], [0, 2, 1 - height]], np.int32)
+    by_sin = np.array([[0, -2, height - 1], [2, 0, 1 - width]], np.int32)
+    twice = cos * by_cos + sin * by_sin
+    twice_rest = cos_rest * by_cos + sin_rest * by_sin + (twice & 1)
+    return _affine(_matrix([0, 0, width / 2], [0, 0, height / 2]) + (twice >> 1), twice_rest / 2)
 
 
 def warp(

@@ -26,12 +26,12 @@ def _mean_grey(image: Image, wanted: object) -> Scalar:
     return jnp.floor((total + (count // 2 + 0.5)) / count)  # The mean, rounded half up.
 
 
-def _extremes(image: Image, wanted: object) -> Int[Array, "2 C"]:
+def _extremes(image: Image, wanted: object) -> tuple[Array, Array]:
     height, width, channels = image.shape
     rows = image.reshape(height, -1)  # Reducing whole rows first is 20 times faster on a CPU.
-    low = rows.min(axis=0).reshape(width, channels).min(axis=0)
-    high = rows.max(axis=0).reshape(width, channels).max(axis=0)
-    return jnp.stack([low, high]).astype(jnp.int32)
+    low, high = jax.lax.optimization_barrier((rows.min(axis=0), rows.max(axis=0)))
+    low, high = low.reshape(width, channels).min(axis=0), high.reshape(width, channels).max(axis=0)
+    return low.astype(jnp.int32), high.astype(jnp.int32)
 
 
 def _histogram(image: Image, wanted: Array | bool) -> Int[Array, "256 C"]:
@@ -42,7 +42,7 @@ def _histogram(image: Image, wanted: Array | bool) -> Int[Array, "256 C"]:
     return counts.at[bins].add(1, mode="drop", wrap_negative_indices=False).reshape(256, channels)
 
 
-def _autocontrast(levels: Levels, value: Scalar, extremes: Int[Array, "2 C"]) -> Levels:
+def _autocontrast(levels: Levels, value: Scalar, extremes: tuple[Array, Array]) -> Levels:
     low, high = extremes
     low, span = jnp.where(high > low, low, 0), jnp.where(high > low, high - low, 255)
     # Rounding the gain up makes the shift an exact floor((level - low) × 255 / span).

@@ -141,7 +141,7 @@ def _without_branching(ops: tuple[Op, ...], drawn: Array, image: Image, draw: Dr
     result = image
     if warps := of_kind(Warp):
         matrix = _matrix(warps, image.shape[0], image.shape[1], drawn, draw.value)
-        result = affine.warp(result, matrix, draw.fill, draw.sampling)
+        result = affine.warp(result, jax.lax.optimization_barrier(matrix), draw.fill, draw.sampling)
     if tones := of_kind(Tone):
         tables = {i: op.table(image, draw.value, drawn == i) for i, op in tones.items()}
         result = look_up(_select(drawn, tables, jnp.arange(256, dtype=jnp.uint8)[:, None]), result)

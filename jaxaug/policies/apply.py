@@ -104,8 +104,12 @@ def _execute_by_shard(images: Array, plan: Plan, form: Form | None) -> Array:
         if plan.pairs_images and rows[0]:
             count = jax.lax.axis_size(rows[0])
             onward = [(shard, (shard + 1) % count) for shard in range(count)]
-            partners = jnp.concatenate([jax.lax.ppermute(images[-1:], rows[0], onward), images[:-1]])
+            partners = jnp.concatenate(
+                [jax.lax.ppermute(images[-1:], rows[0], onward), images[:-1]]
+            )
         return execute(images, plan, partners=partners, form=form)
 
-    by_shard = jax.shard_map(run, mesh=mesh, in_specs=(rows, layout), out_specs=rows, check_vma=False)
+    by_shard = jax.shard_map(
+        run, mesh=mesh, in_specs=(rows, layout), out_specs=rows, check_vma=False
+    )
     return by_shard(images, plan)

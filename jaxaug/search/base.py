@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-import jax
-
 from jaxaug import replicas
 from jaxaug.data.dataset import Split
 from jaxaug.data.feed import Chunk, Feed
@@ -78,7 +76,7 @@ class RoundRunner:
 
     def __init__(self, task: Task, count: int) -> None:
         self.task = task
-        self.placement = replicas.place(count, task.placement)
+        self.placement = replicas.place(count, task.placement, task.learner.model.parameters)
         self.population = Population.create(task.learner, task.seed, self.placement)
         self.train = Feed(task.train, task.batch_size, self.placement.put)
         self.val = task.val and Feed(task.val, task.batch_size, self.placement.put)
@@ -91,7 +89,7 @@ class RoundRunner:
 
     def run(self, round_: Callable[..., T], index: int, *args: Any) -> T:
         """Calls `round_(population, *args, train, val)` as one compiled program."""
-        return jax.jit(round_)(self.population, *args, *self.chunks(index))
+        return self.placement.compile(round_)(self.population, *args, *self.chunks(index))
 
     def images_trained(self, rounds: int) -> int:
         return self.task.steps_before(rounds) * self.task.batch_size * self.placement.count

@@ -54,7 +54,7 @@ class Population:
         """Runs every replica's inner loop over the same batches, crops, flips and dropout."""
         counts, total, steps = 0, 0.0, 0
         for chunk in chunks:
-            states, drawn, loss = self._train(states, policy, chunk)
+            states, (drawn, loss) = self._train(states, policy, chunk)
             counts, total, steps = counts + drawn, total + loss, steps + len(chunk.batches)
         return Trained(states, jnp.asarray(counts), jnp.asarray(total) / steps)
 
@@ -69,26 +69,33 @@ class Population:
 
     @jax.jit
     def _train(self, states: TrainState, policy: Policy | Schedule, chunk: Chunk) -> tuple:
-        shape = (chunk.batches.shape[1], *chunk.images.shape[1:3])
-        shared = jax.random.fold_in(self.key, _SHARED)
-
-        def inner_loop(state: TrainState, replica: Array) -> tuple[TrainState, tuple]:
-            def planner(counts: Array, step: Array) -> tuple[Array, Plan]:
-                plan, choices = self.plan(policy, replica, step, shape)
-                return counts.at[choices].add(1), plan
-
-            zeros = jnp.zeros_like(policy.at(0).weights, jnp.int32)
-            state, counts, loss = self.learner.train(state, shared, chunk, planner, zeros)
-            return state, (counts, loss)
-
-        states, outputs = self.placement.update(
-            inner_loop, states, jnp.arange(self.placement.count)
-        )
-        return states, *outputs
+        numbers = jnp.arange(self.placement.count)
+        return self.placement.update(_inner_loop, (self, policy, chunk), states, numbers)
 
     @jax.jit
     def _evaluate(self, weights: Weights, chunk: Chunk) -> Scores:
-        return self.placement.map(lambda own: self.learner.evaluate(own, chunk), weights)
+        return self.placement.map(_score, (self.learner, chunk), weights)
+
+
+def _inner_loop(
+    shared: tuple[Population, Policy | Schedule, Chunk], state: TrainState, replica: Array
+) -> tuple[TrainState, tuple[Array, Array]]:
+    population, policy, chunk = shared
+    shape = (chunk.batches.shape[1], *chunk.images.shape[1:3])
+
+    def planner(counts: Array, step: Array) -> tuple[Array, Plan]:
+        plan, choices = population.plan(policy, replica, step, shape)
+        return counts.at[choices].add(1), plan
+
+    key = jax.random.fold_in(population.key, _SHARED)
+    zeros = jnp.zeros(policy.at(0).weights.shape, jnp.int32)
+    state, counts, loss = population.learner.train(state, key, chunk, planner, zeros)
+    return state, (counts, loss)
+
+
+def _score(shared: tuple[Learner, Chunk], weights: Weights) -> Scores:
+    learner, chunk = shared
+    return learner.evaluate(weights, chunk)
 
 
 def healthy(trained: Trained, scores: Scores | None) -> Bool[Array, " N"]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from jaxaug import data, models, ops, pillow, policies, search, spaces
+    from jaxaug import data, models, ops, pillow, policies, preview, search, spaces
+    from jaxaug.classifier import load_model
     from jaxaug.config import make_config
     from jaxaug.errors import InputError, JaxaugError, RunError
     from jaxaug.policies import augment, load_policy
@@ -22,12 +23,14 @@ __all__ = [
     "RunError",
     "augment",
     "data",
+    "load_model",
     "load_policy",
     "make_config",
     "models",
     "ops",
     "pillow",
     "policies",
+    "preview",
     "run",
     "search",
     "spaces",
@@ -38,6 +41,7 @@ _HOMES = {
     "JaxaugError": "errors",
     "RunError": "errors",
     "augment": "policies",
+    "load_model": "classifier",
     "load_policy": "policies",
     "make_config": "config",
     "run": "runner",

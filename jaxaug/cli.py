@@ -31,7 +31,9 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(action=_run)
     run.add_argument("--workdir", required=True, help="the run's directory")
     run.add_argument("--config", help="a Python file with get_config()")
-    run.add_argument("--data", help="a data set's name or path (default: digits)")
+    run.add_argument(
+        "--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)"
+    )
     run.add_argument("--model", help="small, resnet18 or wrn-DEPTH-WIDTH")
     run.add_argument("--search", help="ohl (the default) or none")
     run.add_argument("--policy", help="train with a fixed policy: its name, or a policy.json")

@@ -166,6 +166,12 @@ def has_fast_bfloat16() -> bool:
     return on_accelerator() and not capability.startswith(("5.", "6.", "7."))
 
 
+def memory_for_data() -> int:
+    """The bytes of images that may stay in memory: a quarter of the device's, or of the host's."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return min(stats.get("bytes_limit", host.memory()), host.memory()) // 4
+
+
 def describe_devices() -> list[str]:
     return [device.device_kind for device in jax.devices()]
 

@@ -6,6 +6,7 @@ import errno
 import hashlib
 import importlib.metadata
 import platform
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,8 +20,7 @@ from jaxaug import search as searches
 from jaxaug.config import automatic, fields, fixed_policy, identity
 from jaxaug.config.settings import Settings
 from jaxaug.config.task import load_data, make_task
-from jaxaug.data import Dataset, Split
-from jaxaug.data.feed import Feed
+from jaxaug.data import Dataset, Split, summary
 from jaxaug.errors import JaxaugError, RunError
 from jaxaug.learner import Scores
 from jaxaug.models import Weights
@@ -56,12 +56,13 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
     replicas.use_every_core()
     policy = fixed_policy.build(asked.policy)
     directory = RunDirectory(workdir)
-    inherited = identity.inherit(asked, directory.stored_config())
+    stored = directory.stored_config()
+    inherited = identity.inherit(asked, stored)
     if asked.runtime.compilation_cache:
         replicas.keep_compiled_programs()
 
     with _faults_explained(directory):
-        dataset = load_data(inherited)
+        dataset = load_data(inherited, max(stored.get("image_shape", [0])[:2]))
         settings = automatic.resolve(inherited, dataset)
         policy_digest = hashlib.sha256(repr(policy.to_spec()).encode()).hexdigest()[:16]
         contents = {"data.source": dataset.fingerprint, "policy.name": policy_digest}
@@ -73,7 +74,9 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
             if stored := directory.stored_config():
                 identity.require_same(record, stored, directory.path)
             else:
-                directory.store_config(record | _environment())
+                directory.store_config(
+                    record | {"image_shape": dataset.image_shape} | _environment()
+                )
             if not directory.result.exists():
                 _train(search, task, settings, dataset, directory)
             return Result(**read_json(directory.result))
@@ -87,6 +90,7 @@ def _train(
     directory: RunDirectory,
 ) -> None:
     runtime = settings.runtime
+    _introduce(dataset, settings, directory)
     final = host_loop.drive(search, directory, runtime.checkpoint_seconds, runtime.progress)
     outcome = search.export(final.state)
     spec = outcome.policy.to_spec()
@@ -96,6 +100,7 @@ def _train(
         settings.model.width,
         list(dataset.class_names),
         list(dataset.image_shape),
+        dataset.resized_crop,
         np.asarray(task.learner.preprocess.mean).tolist(),
         np.asarray(task.learner.preprocess.std).tolist(),
     )
@@ -115,11 +120,24 @@ def _train(
     write_json(directory.result, vars(result))  # Written last: it marks the run as finished.
 
 
+def _introduce(dataset: Dataset, settings: Settings, directory: RunDirectory) -> None:
+    """Says what is about to be trained on. Warnings are printed even without `runtime.progress`."""
+    facts = summary.summarize(dataset)
+    write_json(directory.data, facts)
+    train: Any = settings.train
+    plan = (
+        f"Training {settings.model.name} for {train.epochs:g} epochs at batch {train.batch_size}."
+    )
+    lines = list(summary.warnings(facts, searches=settings.search["name"] != "none"))
+    for line in [*summary.count_table(facts), *lines, plan] if settings.runtime.progress else lines:
+        print(line, file=sys.stderr)
+
+
 def _score(task: searches.Task, weights: Weights, split: Split) -> Scores:
     placement = replicas.place(1)
     population = Population.create(task.learner, task.seed, placement)
     single = placement.put(jax.tree.map(lambda x: np.asarray(x)[None], weights))
-    scores = population.evaluate(single, Feed(split, task.batch_size, placement.put).evaluation())
+    scores = population.evaluate(single, task.feed(split, placement).evaluation())
     return jax.tree.map(lambda x: np.asarray(x, np.float64)[0], scores)
 
 

@@ -154,6 +154,14 @@ _PUBLISHED = {
     space.name: space
     for space in (
         _OHL,
+        Space(
+            "ohl_extended",
+            (
+                *_OHL.scales,
+                *_plain("identity", "flip_left_right", "flip_up_down"),
+                Scale("cutout", (0.125, 0.25, 0.5), unit="side"),
+            ),
+        ),
         _ohl(
             "ohl_aws",
             [Scale(op, (0.3, 0.6, 0.9), "around_one") for op in _ENHANCEMENTS],

@@ -1,4 +1,4 @@
-"""Agreement with torchvision and timm, and real PyTorch loaders. Needs the `peers` extra."""
+"""Agreement with torchvision and timm, and real PyTorch loaders. Needs the `torch` extra."""
 
 import json
 import re

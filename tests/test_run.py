@@ -140,7 +140,7 @@ def test_a_killed_run_resumes_to_the_same_result(finished, tmp_path, fault):
         torn.write('{"round": 4, "ima')
     jaxaug.run(config, tmp_path)
     assert_same_run(tmp_path, finished)
-    assert os.listdir(tmp_path / "checkpoints") == ["4"]  # noqa: PTH208
+    assert os.listdir(tmp_path / "checkpoints") == ["4"]
 
 
 @on_cpu
@@ -283,7 +283,7 @@ def test_every_config_is_valid_and_states_its_command(path):
 
 def test_the_quickstart_reaches_95_percent_from_the_installed_command(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES")
-    command = shutil.which("jaxaug", path=os.path.dirname(sys.executable))  # noqa: PTH120
+    command = shutil.which("jaxaug", path=os.path.dirname(sys.executable))
     flags = [f"--config={ROOT / 'configs' / 'quickstart.py'}", "--workdir=runs/a"]
     done = subprocess.run([command, "run", *flags], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

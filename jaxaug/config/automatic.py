@@ -42,7 +42,7 @@ def resolve(settings: Settings, dataset: Dataset) -> Settings:
     )
     search = dict(settings.search)
     if "space" in search:
-        search["space"] = search["space"] or customs.get("space", "ohl")
+        search["space"] = search["space"] or customs.get("space", "ohl_extended")
     return msgspec.structs.replace(settings, data=data, model=model, train=train, search=search)
 
 

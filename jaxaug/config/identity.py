@@ -20,12 +20,10 @@ def record(asked: Settings, resolved: Settings, contents: dict[str, str]) -> dic
     return msgspec.to_builtins(resolved) | {"automatic": automatic, "contents": contents}
 
 
-def inherit(asked: Settings, stored: dict[str, Any] | None) -> Settings:
+def inherit(asked: Settings, stored: dict[str, Any]) -> Settings:
     """Keeps the values that were automatic, so that a run resumes alike on another device."""
-    if stored is None:
-        return asked
     settings, values = msgspec.to_builtins(asked), fields.flatten(stored)
-    for path in stored["automatic"]:
+    for path in stored.get("automatic", ()):
         section, name = path.split(".")
         if settings[section].get(name, False) is None:
             settings[section][name] = values[path]

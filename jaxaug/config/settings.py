@@ -21,6 +21,8 @@ class Data(Record, frozen=True):
     test_size: Positive | None = None
     train_size: Positive | None = None
     split_seed: Seed = 0
+    image_size: Annotated[int, msgspec.Meta(ge=1, le=2048)] | None = None
+    resized_crop: bool | None = None
     pad: Natural | None = None
     flip: bool | None = None
     cutout: Natural | None = None
@@ -64,6 +66,7 @@ class Runtime(Record, frozen=True):
     """How a run is carried out. These may change when it is resumed."""
 
     placement: PlacementName = "auto"
+    stream: bool = False
     checkpoint_seconds: NonNegative = 30.0
     progress: bool = True
     compilation_cache: bool = True

@@ -1,11 +1,12 @@
 """Builds what a search needs from resolved settings and the data."""
 
+import math
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from jaxaug import data, models
+from jaxaug import data, models, replicas
 from jaxaug.config.settings import Settings
 from jaxaug.learner import Learner, Preprocess, Recipe
 from jaxaug.policies import Policy, Schedule
@@ -14,11 +15,16 @@ from jaxaug.search import Task
 _STATISTICS_PIXELS = 1 << 22
 
 
-def load_data(settings: Settings) -> data.Dataset:
+def load_data(settings: Settings, largest_side: int | None = None) -> data.Dataset:
     options = msgspec.structs.asdict(settings.data)
     for name in ("pad", "flip", "cutout"):
         del options[name]
-    return data.load(**options)
+    return data.load(
+        **options,
+        largest_side=largest_side or (128 if replicas.on_accelerator() else 64),
+        memory=0 if settings.runtime.stream else replicas.memory_for_data(),
+        progress=settings.runtime.progress,
+    )
 
 
 def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedule) -> Task:
@@ -28,6 +34,7 @@ def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedu
     model: Any = settings.model
     steps_per_epoch = len(dataset.train) // train.batch_size
     total_steps = max(1, round(train.epochs * steps_per_epoch))
+    pixels = sum(math.prod(split.images.shape) for split in dataset.splits().values())
     learner = Learner(
         Preprocess(*_statistics(dataset.train), images.pad, images.flip, images.cutout),
         Recipe(
@@ -54,6 +61,7 @@ def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedu
         train.steps_per_round,
         settings.seed,
         settings.runtime.placement,
+        settings.runtime.stream or pixels > replicas.memory_for_data(),
     )
 
 

@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxaug.data.dataset import SPLITS, Dataset, Split
+from jaxaug.data.dataset import SPLIT_SPELLINGS, SPLITS, Dataset, Split
 from jaxaug.errors import InputError
 from jaxaug.spec.units import MAX_SIDE
 
-SPLIT_SPELLINGS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
-}
 _ROLE_SPELLINGS = {"x": ("x", "images", "image", "data"), "y": ("y", "labels", "label", "target")}
 
 
@@ -43,7 +38,7 @@ def from_arrays(
         if (x is None) != (y is None):
             raise InputError(f"x_{name} and y_{name} go together; only one was given.")
         if x is not None:
-            arrays[name] = _images(x, f"x_{name}"), _labels(y, f"y_{name}")
+            arrays[name] = as_levels(x, f"x_{name}"), _labels(y, f"y_{name}")
 
     classes, shape = np.unique(arrays["train"][1]), arrays["train"][0].shape[1:]
     if len(classes) < 2:
@@ -94,8 +89,14 @@ def _roles(keys: list[str]) -> dict[str, str]:
     return found
 
 
-def _images(images: Any, name: str) -> np.ndarray:
-    x = np.asarray(images)
+def as_levels(images: Any, name: str) -> np.ndarray:
+    """Images as uint8[N, H, W, C]. `name` is what to call them in a message."""
+    try:
+        x = np.asarray(images)
+    except ValueError:
+        raise InputError(
+            f"{name} has images of several sizes; give a folder, or one size."
+        ) from None
     x = x[..., None] if x.ndim == 3 else x
     if x.ndim == 4 and x.shape[3] not in (1, 3) and x.shape[1] in (1, 3):
         x = x.transpose(0, 2, 3, 1)

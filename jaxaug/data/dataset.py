@@ -3,36 +3,50 @@
 import dataclasses
 import functools
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, UInt8, UInt64
+from jaxtyping import Int, Shaped, UInt8, UInt64
 
+from jaxaug.data.pictures import Pictures
 from jaxaug.errors import InputError
 
 SPLITS = ("train", "val", "test")
+SPLIT_SPELLINGS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "validate", "dev"),
+    "test": ("test", "testing"),
+}
 Rows = Int[np.ndarray, " rows"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    images: UInt8[np.ndarray, "N H W C"]
+    images: UInt8[np.ndarray, "N H W C"] | Pictures
     labels: Int[np.ndarray, " N"]
     digests: UInt64[np.ndarray, " N"]
     """Equal for equal images."""
+    names: Shaped[np.ndarray, " N"] | None = None
+    """Each image's file, or its row in the array that it came from."""
 
     @classmethod
     def of(cls, images: UInt8[np.ndarray, "N H W C"], labels: Int[np.ndarray, " N"]) -> "Split":
         images = np.ascontiguousarray(images)
         digests = np.fromiter(map(digest, images), np.uint64, len(images))
-        return cls(images, labels.astype(np.int32), digests)
+        return cls(images, labels.astype(np.int32), digests, np.arange(len(images)))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Rows) -> "Split":
-        return Split(self.images[rows], self.labels[rows], self.digests[rows])
+        names = None if self.names is None else self.names[rows]
+        return Split(self.images[rows], self.labels[rows], self.digests[rows], names)
+
+    def name(self, row: int) -> str:
+        name = row if self.names is None else self.names[row]
+        return name if isinstance(name, str) else f"image {name}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +55,7 @@ class Dataset:
 
     Attributes:
         customs: The values of `config.data` that are usual for this data, such as its padding.
+        skipped: The files that were left out, each with the reason.
     """
 
     train: Split
@@ -48,10 +63,15 @@ class Dataset:
     val: Split | None = None
     test: Split | None = None
     customs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def image_shape(self) -> tuple[int, ...]:
         return self.train.images.shape[1:]
+
+    @property
+    def resized_crop(self) -> bool:
+        return isinstance(self.train.images, Pictures) and self.train.images.framing.resized_crop
 
     def splits(self) -> dict[str, Split]:
         return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
@@ -59,10 +79,20 @@ class Dataset:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes if any image, label or split does."""
-        summary = hashlib.sha256(repr(self.class_names).encode())
+        summary = hashlib.sha256(ascii(self.class_names).encode())
         for split in self.splits().values():
             summary.update(split.digests.tobytes() + split.labels.tobytes() + b"|")
         return summary.hexdigest()[:16]
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as "Validation", "train_set" or "seg_test" stands for, if any."""
+    for split, words in SPLIT_SPELLINGS.items():
+        if re.fullmatch(
+            rf"(\w+[ _-])?({'|'.join(words)})[ _-]?(set|data|images|imgs)?\d*", name.lower()
+        ):
+            return split
+    return None
 
 
 def digest(pixels: Any) -> int:
@@ -90,7 +120,7 @@ def hold_out(split: Split, size: float, seed: int, field: str) -> tuple[Split, S
 
 
 def stratified_order(labels: Int[np.ndarray, " N"], seed: int, spare: int = 1) -> Rows:
-    """Shuffled rows whose every prefix has the classes in proportion, less `spare` of each class."""
+    """Shuffled rows, less `spare` of each class, whose every prefix is stratified."""
     shuffled = np.random.RandomState(seed).permutation(len(labels))  # The same in any NumPy.
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     sizes = np.bincount(labels)

@@ -1,11 +1,13 @@
 """Serves a split to the device, as chunks of batches."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Int, UInt8
 
+from jaxaug.data import stream
 from jaxaug.data.dataset import Split
 
 
@@ -18,20 +20,37 @@ class Chunk(NamedTuple):
 
 
 class Feed:
-    """A split that stays on the device as uint8. `put` copies arrays there."""
+    """A split that stays on the device as uint8, or that streams to it. `put` copies arrays there.
 
-    def __init__(self, split: Split, batch_size: int, put: Callable[[Any], Any]) -> None:
-        self.size, self.batch_size, self._put = len(split), batch_size, put
-        self._images, self._labels = put((split.images, split.labels))
+    Both give the same batches. Replicas share each chunk, so an image is decoded once for all.
+    """
+
+    def __init__(
+        self, split: Split, batch_size: int, put: Callable[[Any], Any], streams: bool
+    ) -> None:
+        self._split, self._batch_size, self._put = split, batch_size, put
+        self.streams = streams or not isinstance(split.images, np.ndarray)
+        self._resident = None if self.streams else put((split.images, split.labels))
 
     def training(self, seed: int, start: int, steps: int) -> Iterable[Chunk]:
-        return self._chunks(training_rows(self.size, self.batch_size, seed, start, steps))
+        batches = training_rows(len(self._split), self._batch_size, seed, start, steps)
+        return self._chunks(batches, (seed, start * self._batch_size))
 
     def evaluation(self) -> Iterable[Chunk]:
-        return self._chunks(evaluation_rows(self.size, self.batch_size))
+        return self._chunks(evaluation_rows(len(self._split), self._batch_size), None)
 
-    def _chunks(self, batches: np.ndarray) -> list[Chunk]:
-        return [Chunk(self._images, self._labels, self._put(batches))]
+    def _chunks(self, batches: np.ndarray, crops: tuple[int, int] | None) -> Iterable[Chunk]:
+        if self._resident is None:
+            return self._streamed(batches, crops)
+        return [Chunk(*self._resident, batches=self._put(batches))]  # type: ignore[misc]
+
+    def _streamed(self, batches: np.ndarray, crops: tuple[int, int] | None) -> Iterator[Chunk]:
+        images, rows, batch = self._split.images, batches.ravel(), batches.shape[1]
+        size = batch * stream.steps_per_chunk(len(batches), batch * math.prod(images.shape[1:]))
+        for index, pixels in enumerate(stream.decoded(images, rows, size, crops)):
+            own = rows[index * size :][:size]
+            places = np.where(own < 0, -1, np.arange(len(own), dtype=np.int32)).reshape(-1, batch)
+            yield self._put(Chunk(pixels, self._split.labels[own], places))  # type: ignore[arg-type]
 
 
 def training_rows(size: int, batch: int, seed: int, start: int, steps: int) -> np.ndarray:

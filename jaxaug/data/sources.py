@@ -3,13 +3,19 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxaug import files
 from jaxaug.data.arrays import read_npz
-from jaxaug.data.catalog import CATALOG
-from jaxaug.data.dataset import Dataset, hold_out, stratified_order
+from jaxaug.data.catalog import CATALOG, KNOWN_FILES
+from jaxaug.data.dataset import Dataset, Split, hold_out, stratified_order
+from jaxaug.data.folder import read_folder
+from jaxaug.data.options import ReadOptions
+from jaxaug.data.pictures import InMemory, Pictures
+from jaxaug.data.table import read_table
+from jaxaug.data.tfds import read_tfds
 from jaxaug.errors import InputError, suggest
 
 HELD_OUT = 0.15
@@ -32,44 +38,84 @@ def names() -> list[str]:
 def load(
     source: files.PathLike,
     *,
-    dir: files.PathLike | None = None,
     val_size: float | None = None,
     test_size: float | None = None,
     train_size: float | None = None,
-    split_seed: int = 0,
+    **reading: Any,
 ) -> Dataset:
-    """Reads a data set and makes the splits that it lacks. The arguments are `config.data`'s."""
-    dataset = _read(str(source), Path(dir).expanduser() if dir else files.cache_dir() / "data")
+    """Reads a data set and makes the splits that it lacks.
+
+    The arguments are the fields of `config.data`; `reading` are those of `ReadOptions`.
+    """
+    options = ReadOptions(**reading)
+    dataset, seed = _read(str(source), options), options.split_seed
     train, val, test = dataset.train, dataset.val, dataset.test
-    usual = min(max(1, round(HELD_OUT * len(train))), MOST_HELD_OUT)
     for field, size, given in (("test_size", test_size, test), ("val_size", val_size, val)):
         if size is not None and given is not None:
             raise InputError(f"data.{field} is set, but {source} has that split; leave it unset.")
+
+    # The papers' sizes give way when the files are only a sample of the real ones.
+    def usual(field: str, otherwise: int | None) -> int | None:
+        size = dataset.customs.get(field)
+        return size if size and 2 * size < len(train) else otherwise
+
+    share = min(max(1, round(HELD_OUT * len(train))), MOST_HELD_OUT)
     if test is None:
-        train, test = hold_out(train, test_size or usual, split_seed, "data.test_size")
-    if val_size is None:
-        val_size = dataset.customs.get("val_size", usual)
-    if val is None and val_size:
-        train, val = hold_out(train, val_size, split_seed, "data.val_size")
-    if train_size := train_size or dataset.customs.get("train_size"):
-        count = round(train_size * len(train)) if train_size < 1 else int(train_size)
-        if not len(dataset.class_names) <= count <= len(train):
-            raise InputError(
-                f"data.train_size={train_size:g} must keep from {len(dataset.class_names)} images, "
-                f"one a class, to the {len(train)} that there are."
-            )
-        train = train[np.sort(stratified_order(train.labels, split_seed, spare=0)[:count])]
-    return dataclasses.replace(dataset, train=train, val=val, test=test)
+        train, test = hold_out(train, test_size or share, seed, "data.test_size")
+    if val is None and (val_size := usual("val_size", share) if val_size is None else val_size):
+        train, val = hold_out(train, val_size, seed, "data.val_size")
+    if train_size := train_size or usual("train_size", None):
+        train = _reduced(train, train_size, len(dataset.class_names), seed)
+    splits = {"train": train, "val": val, "test": test}
+    framed = {name: split and _framed(split, options) for name, split in splits.items()}
+    return dataclasses.replace(dataset, **framed)  # type: ignore[arg-type]
 
 
-def _read(source: str, folder: Path) -> Dataset:
+def _read(source: str, options: ReadOptions) -> Dataset:
     if source in _REGISTERED:
         return _REGISTERED[source]()
     if source in CATALOG:
-        return CATALOG[source](folder)
+        return CATALOG[source](options)
+    if source.startswith("tfds:"):
+        return read_tfds(source.removeprefix("tfds:"), options)
     path = Path(source).expanduser()
-    if not path.exists():
+    if not source or not path.exists():
         raise InputError(
             f"{source!r} is no file, folder or named data set; {suggest(source, names())}"
         )
-    return read_npz(path)
+    if path.name in KNOWN_FILES:
+        folder = path if path.is_dir() else path.parent
+        return CATALOG[KNOWN_FILES[path.name]](dataclasses.replace(options, dir=folder))
+    if path.is_dir():
+        return read_folder(path, options)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return read_table(path, options)
+    raise InputError(
+        f"{path} is not a folder, an .npz, a .csv or CIFAR's binary archive. Unpack other archives "
+        "first. Pickles, such as CIFAR's Python version, are never opened."
+    )
+
+
+def _reduced(train: Split, size: float, classes: int, seed: int) -> Split:
+    count = round(size * len(train)) if size < 1 else int(size)
+    if not classes <= count <= len(train):
+        raise InputError(
+            f"data.train_size={size:g} must keep from {classes} images, one a class, to the "
+            f"{len(train)} that there are."
+        )
+    return train[np.sort(stratified_order(train.labels, seed, spare=0)[:count])]
+
+
+def _framed(split: Split, options: ReadOptions) -> Split:
+    """Gives images that came as an array the size and the crops that were asked for."""
+    if isinstance(split.images, Pictures):
+        return split
+    framing = options.framing(*split.images.shape[1:])
+    pictures = Pictures.of(InMemory(split.images), framing)
+    if framing.resized_crop or np.prod(pictures.shape) > max(options.memory, split.images.size):
+        return dataclasses.replace(split, images=pictures)
+    if pictures.shape == split.images.shape:
+        return split
+    return dataclasses.replace(split, images=np.asarray(pictures))

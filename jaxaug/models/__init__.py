@@ -11,7 +11,7 @@ from jaxaug.models.resnet import ResNet18
 from jaxaug.models.small import SmallNet
 from jaxaug.models.wide_resnet import WideResNet
 
-__all__ = ["Model", "Weights", "build", "names", "register"]
+__all__ = ["Factory", "Model", "Weights", "build", "names", "register"]
 
 _BUILT_IN: dict[str, Factory] = {"small": SmallNet, "resnet18": ResNet18}
 _REGISTERED: dict[str, Factory] = {}
@@ -34,7 +34,7 @@ def names() -> list[str]:
 
 
 def build(
-    name: str,
+    name: str | Factory,
     num_classes: int,
     image_shape: tuple[int, ...],
     dtype: str = "float32",
@@ -44,9 +44,9 @@ def build(
     return _build(find(name, width), num_classes, tuple(image_shape), dtype, width)
 
 
-def find(name: str, width: int | None = None) -> Factory:
+def find(name: str | Factory, width: int | None = None) -> Factory:
     named = {"wrn-28-10": WideResNet} | _BUILT_IN | _REGISTERED
-    factory = _wide_resnet(name) or lookup(named, name, "model")
+    factory = name if callable(name) else _wide_resnet(name) or lookup(named, name, "model")
     if width is not None and "width" not in arguments_of(factory):
         raise InputError(f"model.width has no meaning for the model {name!r}; leave it unset.")
     return factory
@@ -55,7 +55,7 @@ def find(name: str, width: int | None = None) -> Factory:
 @functools.cache
 def _wide_resnet(name: str) -> Factory | None:
     match = re.fullmatch(r"wrn[-_]?(\d+)[-_](\d+)", name)
-    return functools.partial(WideResNet, *map(int, match.groups())) if match else None
+    return functools.partial(WideResNet, int(match[1]), int(match[2])) if match else None
 
 
 @functools.cache

@@ -34,7 +34,7 @@ class Weights(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """`apply(weights, inputs, key)` returns float32 logits and new stats. No key means evaluation."""
+    """`apply(weights, inputs, key)` gives float32 logits and new stats; no key is evaluation."""
 
     init: Callable[[PRNGKeyArray], Weights]
     apply: Callable[
@@ -81,7 +81,7 @@ def arguments_of(factory: Factory) -> Collection[str]:
     return named.keys() - getattr(factory, "keywords", {}).keys()
 
 
-def _mode(module: Any, training: bool) -> dict[str, bool]:
+def _mode(module: Any, training: bool) -> dict[str, Any]:
     accepted = inspect.signature(type(module).__call__).parameters
     return {name: training == on for name, on in _MODE_ARGUMENTS.items() if name in accepted}
 

@@ -40,7 +40,9 @@ class Layers:
 
 
 class ConvNorm(nnx.Module):
-    def __init__(self, make: Layers, inputs: int, outputs: int, size: int = 3, stride: int = 1):
+    def __init__(
+        self, make: Layers, inputs: int, outputs: int, size: int = 3, stride: int = 1
+    ) -> None:
         self.conv = make.conv(inputs, outputs, size, stride)
         self.norm = BatchNorm(outputs)
 

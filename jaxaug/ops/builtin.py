@@ -18,7 +18,7 @@ def _grey(image: Image) -> Int[Array, "H W 1"]:
     levels = image.astype(jnp.int32)
     if image.shape[2] == 1:
         return levels
-    return luma(levels[..., :1], levels[..., 1:2], levels[..., 2:])  # type: ignore[arg-type, return-value]
+    return luma(levels[..., :1], levels[..., 1:2], levels[..., 2:])
 
 
 def _mean_grey(image: Image, wanted: object) -> Scalar:

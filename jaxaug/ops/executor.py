@@ -110,7 +110,7 @@ def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
         def run_slot(image: Array, slot: tuple[Array, Array, Array, Any]) -> tuple[Array, None]:
             branch, value, seed, matrix = slot
             draw = Draw(value, seed, job.fill, sampling, job.partner)
-            functions = [functools.partial(op.apply, draw=draw) for op in others]
+            functions: list[Callable] = [functools.partial(op.apply, draw=draw) for op in others]
             if warps:
                 functions.append(lambda image: affine.warp(image, matrix, job.fill, sampling))
             return jax.lax.switch(branch, functions, image), None

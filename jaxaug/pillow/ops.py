@@ -74,7 +74,7 @@ def _hue(image: Image.Image, degrees: float, context: Context) -> Image.Image:
     offset = np.where(top == red, green - blue, np.where(top == green, blue - red, red - green))
     sector = np.where(top == red, 0, np.where(top == green, 2, 4))
     hue = sector + offset / np.maximum(chroma, 1) + degrees / 60
-    phase = (hue[..., None] + (5, 3, 1)) % 6  # noqa: RUF005
+    phase = (hue[..., None] + (5, 3, 1)) % 6
     dip = np.clip(np.minimum(phase, 4 - phase), 0, 1)
     return _from_levels(top[..., None] - chroma[..., None] * dip)
 

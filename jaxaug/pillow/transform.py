@@ -104,7 +104,7 @@ class Transform:
         if image.mode not in self._fills:
             raise InputError(f'Transform takes RGB or L images, got {image.mode}: convert("RGB").')
         plan = self.draw(image.height, image.width)
-        context = Context(self._fills[image.mode], self._resample, self._rng, self._previous)  # type: ignore[arg-type]
+        context = Context(self._fills[image.mode], self._resample, self._rng, self._previous)
         if self._pairs_images:
             self._previous = image.copy()
         for op, value in plan:

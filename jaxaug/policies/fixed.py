@@ -156,7 +156,7 @@ def _convention(family: str, convention: str | Space, others: tuple[str, ...]) -
 
 
 def _build(space: Space, choices: list[Choice], draws: int, look: Look) -> Policy:
-    draws = schema.parse(draws, schema.Natural, "num_ops")  # type: ignore[arg-type]
+    draws = schema.parse(draws, schema.Natural, "num_ops")
     return _single(space.describe(Stage(tuple(choices), draws), **look))
 
 

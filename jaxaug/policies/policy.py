@@ -74,11 +74,24 @@ class Policy(_Exportable):
         self, key: PRNGKeyArray, batch: int, height: int, width: int
     ) -> tuple[Plan, Int[Array, "B draws"]]:
         """Draws a plan for `batch` images of a size. Also returns the choices that it drew."""
-        length = self.steps.op.shape[-1]
-        shape = (batch, self.max_draws, 1 + 3 * length)
-        # Drawn flat, the same bits take a third of the time to compile on a CPU.
-        bits = jax.random.bits(key, (math.prod(shape),), jnp.uint32).reshape(shape)
+        bits = self._bits(key, batch)
         choices = _categorical(bits[..., 0], self.weights)
+        return self._plan(bits, choices, height, width), choices
+
+    def plan_for(
+        self, key: PRNGKeyArray, choices: Int[ArrayLike, "B draws"], height: int, width: int
+    ) -> Plan:
+        """The plan for choices that are given. Their coins, signs and magnitudes are drawn."""
+        choices = jnp.asarray(choices)
+        return self._plan(self._bits(key, len(choices)), choices, height, width)
+
+    def _bits(self, key: PRNGKeyArray, batch: int) -> UInt32[Array, "B draws words"]:
+        """A word for each choice, and three for each of its steps."""
+        shape = (batch, self.max_draws, 1 + 3 * self.steps.op.shape[-1])
+        # Drawn flat, the same bits take a third of the time to compile on a CPU.
+        return jax.random.bits(key, (math.prod(shape),), jnp.uint32).reshape(shape)
+
+    def _plan(self, bits: Array, choices: Array, height: int, width: int) -> Plan:
         coins, positions, seeds = jnp.split(bits[..., 1:], 3, axis=-1)
         table = jnp.stack([field.astype(jnp.float32) for field in self.steps], axis=1)
         step = Steps(*jnp.moveaxis(take(table, choices), 2, 0))  # One gather compiles faster.
@@ -94,8 +107,10 @@ class Policy(_Exportable):
         flipped = (step.sign > 0) & (coins & 1 == 1)
         value = (step.sign == 2) + jnp.where(flipped, -magnitude, magnitude)
 
-        op, value, seeds = (a.reshape(batch, self.max_draws * length) for a in (op, value, seeds))
-        return Plan(op, value, seeds, self.fill, self.ops, self.sampling), choices
+        op, value, seeds = (
+            a.reshape(len(bits), math.prod(a.shape[1:])) for a in (op, value, seeds)
+        )
+        return Plan(op, value, seeds, self.fill, self.ops, self.sampling)
 
     def to_spec(self) -> PolicySpec:
         return _to_spec([self], [1.0])
@@ -137,7 +152,7 @@ def from_spec(spec: PolicySpec) -> Policy | Schedule:
     count = max(len(stage.choices) for stage in spec.stages)
     length = max(len(choice.steps) for stage in spec.stages for choice in stage.choices)
 
-    weights = np.zeros((len(spec.stages), count), np.float32)
+    weights: Any = np.zeros((len(spec.stages), count), np.float32)
     table = np.zeros((len(Steps._fields), *weights.shape, length))
     table[0] = _ABSENT
     for i, stage in enumerate(spec.stages):
@@ -148,11 +163,14 @@ def from_spec(spec: PolicySpec) -> Policy | Schedule:
             for k, step in enumerate(choice.steps):
                 table[:, i, j, k] = _encode(step, names)
     types = (np.int32, np.float32, np.float32, np.int32, np.int32, np.float32)
+    steps = Steps._make(field.astype(kind) for field, kind in zip(table, types, strict=True))
+    draws: Any = np.array([stage.draws for stage in spec.stages], np.int32)
+    fill: Any = np.array([rgb(spec.fill)] * len(spec.stages), np.int32)
     stages = Policy(
-        weights,  # type: ignore[arg-type]
-        Steps(*(field.astype(kind) for field, kind in zip(table, types, strict=True))),
-        np.array([stage.draws for stage in spec.stages], np.int32),  # type: ignore[arg-type]
-        np.array([rgb(spec.fill)] * len(spec.stages), np.int32),  # type: ignore[arg-type]
+        weights,
+        steps,
+        draws,
+        fill,
         tuple(kinds.REGISTRY[name] for name in names),
         max(stage.draws for stage in spec.stages),
         spec.sampling,

@@ -21,6 +21,7 @@ class RunDirectory:
     def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
+        self.data = self.path / "data.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.weights = self.path / "weights.npz"
@@ -43,16 +44,16 @@ class RunDirectory:
         finally:
             lock.release()
 
-    def stored_config(self) -> dict[str, Any] | None:
+    def stored_config(self) -> dict[str, Any]:
         """The config of the run that is here, if one is. Someone else's files are refused."""
-        ours = (self.metrics, self.checkpoints, self.weights, self.policy, self.result)
+        ours = (self.data, self.metrics, self.checkpoints, self.weights, self.policy, self.result)
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
             if taken := [path.name for path in (self.config, *ours) if path.exists()]:
                 raise InputError(
                     f"{self.path} has a {taken[0]} but is not a jaxaug run; choose another workdir."
                 )
-            return None
+            return {}
         if stored["run_format"] != VERSION:
             raise InputError(
                 f"{self.config}: run_format is {stored['run_format']!r}, and this jaxaug reads "

@@ -8,7 +8,7 @@ from jaxaug.search.plain import Plain
 
 __all__ = ["Outcome", "Record", "RoundRunner", "Search", "Task", "get", "names", "register"]
 
-_BUILT_IN: dict[str, type[Search]] = {"none": Plain, "ohl": Ohl}  # type: ignore[dict-item]
+_BUILT_IN: dict[str, type[Search]] = {"none": Plain, "ohl": Ohl}
 _REGISTERED: dict[str, type[Search]] = {}
 
 

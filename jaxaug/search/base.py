@@ -31,10 +31,15 @@ class Task:
     steps_per_round: int
     seed: int
     placement: replicas.PlacementName = "auto"
+    streams: bool = False
+    """Whether the images are too many to stay on the device."""
 
     @property
     def rounds(self) -> int:
         return -(-self.total_steps // self.steps_per_round)
+
+    def feed(self, split: Split, placement: replicas.Placement) -> Feed:
+        return Feed(split, self.batch_size, placement.put, self.streams)
 
     def steps_before(self, index: int) -> int:
         """The steps of the first `index` rounds. The last round takes what is left."""
@@ -78,8 +83,8 @@ class RoundRunner:
         self.task = task
         self.placement = replicas.place(count, task.placement, task.learner.model.parameters)
         self.population = Population.create(task.learner, task.seed, self.placement)
-        self.train = Feed(task.train, task.batch_size, self.placement.put)
-        self.val = task.val and Feed(task.val, task.batch_size, self.placement.put)
+        self.train = task.feed(task.train, self.placement)
+        self.val = task.feed(task.val, self.placement) if task.val else None
 
     def chunks(self, index: int) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         """The training and the validation data of a round."""
@@ -88,8 +93,13 @@ class RoundRunner:
         return train, self.val.evaluation() if self.val else []
 
     def run(self, round_: Callable[..., T], index: int, *args: Any) -> T:
-        """Calls `round_(population, *args, train, val)` as one compiled program."""
-        return self.placement.compile(round_)(self.population, *args, *self.chunks(index))
+        """Calls `round_(population, *args, train, val)` as one compiled program.
+
+        When the data streams, the same function runs in Python, a compiled program a chunk.
+        """
+        streams = self.train.streams or (self.val and self.val.streams)
+        function = round_ if streams else self.placement.compile(round_)
+        return function(self.population, *args, *self.chunks(index))
 
     def images_trained(self, rounds: int) -> int:
         return self.task.steps_before(rounds) * self.task.batch_size * self.placement.count

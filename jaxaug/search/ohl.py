@@ -1,4 +1,4 @@
-"""OHL-Auto-Aug (Lin et al., arXiv 1905.07373). docs/ohl.md maps its equations to these functions."""
+"""OHL-Auto-Aug (Lin et al., arXiv 1905.07373). docs/ohl.md maps its equations to functions."""
 
 import dataclasses
 import math

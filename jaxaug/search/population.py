@@ -54,6 +54,7 @@ class Population:
         """Runs every replica's inner loop over the same batches, crops, flips and dropout."""
         counts, total, steps = 0, 0.0, 0
         for chunk in chunks:
+            jax.block_until_ready(total)  # Or streamed chunks would queue up on the device.
             states, (drawn, loss) = self._train(states, policy, chunk)
             counts, total, steps = counts + drawn, total + loss, steps + len(chunk.batches)
         return Trained(states, jnp.asarray(counts), jnp.asarray(total) / steps)
@@ -62,6 +63,7 @@ class Population:
         """Each replica's scores on the same images."""
         total = None
         for chunk in chunks:
+            jax.block_until_ready(total)
             scores = self._evaluate(weights, chunk)
             total = scores if total is None else jax.tree.map(jnp.add, total, scores)
         assert total is not None

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -150,6 +150,6 @@ def rgb(fill: Fill) -> tuple[int, int, int]:
     return levels
 
 
-def luma(red: int, green: int, blue: int) -> int:
+def luma(red: Any, green: Any, blue: Any) -> Any:
     """Pillow's grey level for a colour. Works on integer arrays too."""
     return (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16

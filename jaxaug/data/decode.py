@@ -1,0 +1,123 @@
+"""Turns an image file, of any mode and size, into pixels of one size."""
+
+import dataclasses
+import math
+import random
+from typing import IO
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image
+
+from jaxaug.errors import InputError
+
+MAX_PIXELS = 80_000_000
+# Raster formats only: Pillow hands some others, such as EPS, to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF", "QOI", "TGA")
+_CENTRE = 224 / 256
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """How an image of any size becomes `height` × `width` × `channels`.
+
+    Without `resized_crop` the whole image is resized, so nothing that decides its label is cut
+    off. With it, training takes ImageNet's random-resized crop and evaluation its centre crop.
+    """
+
+    height: int
+    width: int
+    channels: int = 3
+    resized_crop: bool = False
+
+    def pixels(
+        self, image: Image.Image, rng: random.Random | None = None
+    ) -> UInt8[np.ndarray, "H W C"]:
+        """The view for evaluation, or with `rng` a view for training."""
+        # The image is framed as it is stored, and only the small result is turned upright.
+        turn = _upright_turn(image)
+        size = (self.height, self.width) if turn in _SIDEWAYS else (self.width, self.height)
+        box, stored_width = self._box(*image.size, size, rng), image.width
+        # A JPEG can be decoded at a half, a quarter or an eighth of its size, in much less time.
+        # Outside training it is left twice as large as needed, which resizes to the same picture.
+        needed = max(size[0] / (box[2] - box[0]), size[1] / (box[3] - box[1]))
+        needed *= 1 if rng and self.resized_crop else 2
+        wanted = (math.ceil(image.width * needed), math.ceil(image.height * needed))
+        if drafted := image.draft(None, wanted):
+            box = tuple(edge * drafted[1][2] / stored_width for edge in box)
+        image = _eight_bit(image)
+        if image.size != size or box != (0, 0, *size):
+            image = image.resize(size, Image.Resampling.BILINEAR, box)  # type: ignore[arg-type]
+        image = image if turn is None else image.transpose(turn)
+        mode = "RGB" if self.channels == 3 else "L"
+        pixels = (image if image.mode == mode else image.convert(mode)).tobytes()
+        return np.frombuffer(pixels, np.uint8).reshape(self.height, self.width, self.channels)
+
+    def _box(
+        self, width: int, height: int, size: tuple[int, int], rng: random.Random | None
+    ) -> tuple[float, ...]:
+        if not self.resized_crop:
+            return 0, 0, width, height
+        for _ in range(10 if rng else 0):
+            assert rng
+            area = width * height * rng.uniform(0.08, 1)
+            aspect = math.exp(rng.uniform(-1, 1) * math.log(4 / 3))
+            w, h = math.sqrt(area * aspect), math.sqrt(area / aspect)
+            if w <= width and h <= height:
+                left, top = rng.uniform(0, width - w), rng.uniform(0, height - h)
+                return left, top, min(left + w, width), min(top + h, height)
+        scale = min(width / size[0], height / size[1]) * (1 if rng else _CENTRE)
+        left, top = max(width - scale * size[0], 0) / 2, max(height - scale * size[1], 0) / 2
+        return left, top, width - left, height - top
+
+
+def opened(file: str | IO[bytes], name: str) -> Image.Image:
+    """Reads the header, whatever the file's extension, and refuses an image past the limit."""
+    try:
+        image = Image.open(file, formats=_FORMATS)
+        if image.width * image.height <= MAX_PIXELS:
+            return image
+        image.close()
+    except Image.DecompressionBombError:
+        pass
+    raise InputError(f"{name} has more than {MAX_PIXELS:,} pixels, the limit; shrink or remove it.")
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """The width and height once EXIF rotation is applied."""
+    return (image.height, image.width) if _upright_turn(image) in _SIDEWAYS else image.size
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    if image.format == "TIFF":  # Pillow turns these itself as it reads them.
+        return None
+    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """RGB or L. Pillow's own conversion would clip deep images, and show what is transparent."""
+    if image.mode.startswith("I") or image.mode == "F":
+        levels = np.asarray(image)
+        white = 65535 if image.mode.startswith("I;16") or image.format == "PPM" else None
+        if image.mode == "F" or not white:
+            scales = (1, 255) if image.mode == "F" else (255, 65535)
+            white = next((s for s in scales if 0 <= levels.min() <= levels.max() <= s), None)
+        if not white:
+            raise ValueError(
+                f"its levels, {levels.min():g} to {levels.max():g}, fit no known scale"
+            )
+        return Image.fromarray(np.round(levels * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        backdrop = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("RGB", "L") else image.convert("RGB")

@@ -1,0 +1,58 @@
+"""Decodes the rows of a split through Grain, ahead of the device that trains on them."""
+
+import random
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Int, UInt8
+
+from jaxaug import host
+from jaxaug.data.pictures import Pictures
+
+CHUNK_BYTES = 32 << 20
+_PIECE = 8  # Images that one thread decodes at a time.
+
+
+def steps_per_chunk(steps: int, batch_bytes: int) -> int:
+    """As many as fit, or a little fewer if that divides `steps`: each size is compiled apart."""
+    most = min(steps, max(1, CHUNK_BYTES // batch_bytes))
+    return next((size for size in range(most, most // 4, -1) if steps % size == 0), most)
+
+
+def decoded(
+    images: np.ndarray | Pictures,
+    rows: Int[np.ndarray, " rows"],
+    size: int,
+    crops: tuple[int, int] | None,
+) -> Iterator[UInt8[np.ndarray, "size H W C"]]:
+    """The images at `rows`, `size` at a time, while the next are being decoded.
+
+    `crops` is, for training, the run's seed and the number of images trained before these. An
+    image's random crop follows from those and its place alone, so a resumed run gets the same.
+    """
+    starts = range(0, len(rows), size)
+    if isinstance(images, np.ndarray):
+        yield from (images[rows[start : start + size]] for start in starts)
+        return
+    import grain
+
+    def read(place: int) -> np.ndarray:
+        if crops is None or not images.framing.resized_crop:
+            return images.read(rows[place])
+        seed, before = crops
+        return images.read(rows[place], random.Random((before + place) << 32 | seed))
+
+    each = -(-size // _PIECE)
+
+    def piece(number: int) -> list[np.ndarray]:
+        chunk = range(len(rows))[number // each * size :][:size]
+        return [read(place) for place in chunk[number % each * _PIECE :][:_PIECE]]
+
+    ahead = max(each, 2 * host.cores())
+    options = grain.ReadOptions(num_threads=host.cores(), prefetch_buffer_size=ahead)
+    pieces = iter(grain.MapDataset.range(len(starts) * each).map(piece).to_iter_dataset(options))
+    try:
+        for _ in starts:
+            yield np.stack([image for _ in range(each) for image in next(pieces)])
+    finally:
+        pieces.close()

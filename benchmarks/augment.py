@@ -81,7 +81,9 @@ def accelerator() -> None:
 TABLES = {
     "first_call": first_call,
     "sizes": lambda: compare([(32, 1024), (64, 512), (96, 256), (224, 256), (384, 64)]),
-    "batches": lambda: compare([(32, 1), (32, 16), (32, 128), (32, 4096), (224, 1), (224, 16)]),
+    "batches": lambda: compare(
+        [(32, 1), (32, 16), (32, 128), (32, 4096), (224, 1), (224, 16), (224, 128)]
+    ),
     "ops": each_op,
     "accelerator": accelerator,
 }

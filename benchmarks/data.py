@@ -9,7 +9,7 @@ Both need the `peers` extra. Each figure comes from a new process, after its imp
 import argparse
 import json
 import os
-import resource
+import re
 import statistics
 import subprocess
 import sys
@@ -59,7 +59,9 @@ def jaxaug_stream(path: str) -> tuple[float, float]:
     rate = BATCH * STEPS / (time.perf_counter() - start)
     for chunk in feed.training(0, 0, len(train) // BATCH if os.environ.get("WHOLE_EPOCH") else 1):
         jax.block_until_ready(chunk)
-    return rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Not getrusage, whose figure starts from the peak of the process that started this one.
+    peak = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]
+    return rate, int(peak) / 1024
 
 
 def torch_stream(path: str) -> tuple[float, None]:

@@ -16,8 +16,8 @@ def cache_dir() -> Path:
 
 
 @contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Opens a file that takes the place of `path` once it is whole and on disk."""
+def atomic_write(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` once it is whole and, if `durable`, on disk."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
@@ -25,7 +25,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         with partial.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -46,9 +46,6 @@ class Placement:
             )
         return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()), may_alias=True)
 
-    def compile(self, function: Callable[..., T]) -> Callable[..., T]:
-        return _compiled(function, self.sharded)
-
     def everywhere(self, tree: T) -> T:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self._mesh, PartitionSpec()))
@@ -124,20 +121,6 @@ def _in_sequence(function: Update) -> Update:
         return jax.lax.scan(one, states, (jnp.arange(count), inputs))
 
     return run
-
-
-@functools.cache
-def _compiled(function: Callable[..., T], sharded: bool) -> Callable[..., T]:
-    options: dict[str, Any] = {}
-    if jax.default_backend() == "gpu" and not sharded and jax.__version_info__[:2] == (0, 11):
-        # A whole step as one CUDA graph whose independent kernels overlap. Only JAX 0.11 has been
-        # checked with these options.
-        options["xla_gpu_enable_command_buffer"] = (
-            "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION,DYNAMIC_SLICE_FUSION"
-        )
-        options["xla_gpu_graph_min_graph_size"] = 1
-        options["xla_gpu_command_buffer_scheduling_mode"] = "CONCURRENT"
-    return jax.jit(function, compiler_options=options)
 
 
 def use_every_core() -> None:

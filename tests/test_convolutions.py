@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxaug.learner.convolutions import with_fast_convolutions
+from jaxaug.convolutions import with_fast_convolutions
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 CASES = {

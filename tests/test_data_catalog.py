@@ -18,7 +18,7 @@ from scipy.io import savemat
 from support import CIFAR_SHEETS, needs_cifar, python
 
 import jaxaug
-from jaxaug.data import load
+from jaxaug.data import load, summary
 from jaxaug.data.catalog import large, small
 from jaxaug.data.catalog.download import Remote
 
@@ -249,7 +249,7 @@ def test_cars_unpacks_inside_its_own_folder_only(tmp_path):
     dataset = load("stanford_cars", dir=folder)
     assert dataset.class_names == ("Acura", "BMW M3", "Volvo")
     assert_levels_follow_labels(dataset)
-    assert not jaxaug.data.summary.summarize(dataset)["in_two_splits"]
+    assert not summary.summarize(dataset)["in_two_splits"]
     written = {path.parent.name for path in tmp_path.rglob("*.jpg")}
     assert written == {"cars_train", "cars_test"} and not list(tmp_path.rglob("escaped*"))
 

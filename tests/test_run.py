@@ -187,6 +187,18 @@ def test_when_every_replica_diverges_the_last_good_checkpoint_is_kept(tmp_path, 
 def test_a_rate_that_is_far_too_high_stops_the_run(tmp_path):
     with pytest.raises(jaxaug.RunError, match=r"round 1: lower train\.learning_rate"):
         jaxaug.run(tiny_config(**{"train.learning_rate": 1e30}), tmp_path)
+    jaxaug.run(tiny_config(), tmp_path)  # Nothing was learned, so the directory is free again.
+    assert len(log(tmp_path)) == 4
+
+
+def test_a_damaged_checkpoint_is_named_and_left_alone(finished, tmp_path):
+    workdir = shutil.copytree(finished, tmp_path / "copy")
+    (workdir / "result.json").unlink()
+    for path in (workdir / "checkpoints").rglob("manifest.ocdbt"):
+        path.write_bytes(b"")
+    with pytest.raises(jaxaug.RunError, match="checkpoints is damaged"):
+        jaxaug.run(tiny_config(), workdir)
+    assert len(log(workdir)) == 4
 
 
 def test_running_out_of_memory_names_the_settings_to_lower(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxaug import files
 from jaxaug.data.dataset import digest
 
 _LAYOUT = 1  # Raise this when decoding changes, and every cache is rebuilt.
+_WRITER = ThreadPoolExecutor(1)
 
 
 def stamp(path: files.PathLike) -> int:
@@ -27,6 +29,7 @@ def stamp(path: files.PathLike) -> int:
 
 def load(key: object) -> dict[str, np.ndarray]:
     """What was saved under `key`, or nothing if that is absent or damaged."""
+    _WRITER.submit(int).result()  # Waits for the writes before it.
     try:
         with np.load(_path(key), allow_pickle=False) as archive:
             return dict(archive)
@@ -35,8 +38,13 @@ def load(key: object) -> dict[str, np.ndarray]:
 
 
 def save(key: object, **arrays: Any) -> None:
-    with contextlib.suppress(OSError), files.atomic_write(_path(key)) as file:
-        np.savez(file, **arrays)  # A cache that cannot be written only costs time.
+    """Writes in the background; the arrays must not change. Python waits for it before it exits."""
+
+    def write(path: Path) -> None:
+        with contextlib.suppress(OSError), files.atomic_write(path, durable=False) as file:
+            np.savez(file, **arrays)  # A cache that cannot be written only costs time.
+
+    _WRITER.submit(write, _path(key))
 
 
 def _path(key: object) -> Path:

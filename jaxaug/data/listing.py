@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
-    """`labels` index `class_names` and `splits` index `SPLITS`, for each image of the store."""
+    """`labels` index `class_names` and `splits` index `SPLITS` (-1 is none), for each image."""
 
     source: str
     store: Store
@@ -80,10 +80,10 @@ def list_files(source: str, entries: Iterable[Entry], empty: Iterable[str] = ())
 
 def assemble(listing: Listing, options: ReadOptions, declared: Iterable[str] = ()) -> Dataset:
     """Decodes a listing, less the files that cannot be read. Each `declared` class needs images."""
-    store, training = listing.store, listing.splits == 0
+    store, training, scored = listing.store, listing.splits == 0, listing.splits > 0
     declared = set(declared) | {listing.class_names[i] for i in np.unique(listing.labels[training])}
     # By the listing alone first, so that these mistakes are not found only after a long scan.
-    _check_classes(listing, declared, training, _named_as_images(listing) & ~training)
+    _check_classes(listing, declared, training, _named_as_images(listing) & scored)
     size = scan.usual_size(store, np.flatnonzero(training), options.largest_side)
     framing = options.framing(*size)
     found = scan.scan(store, listing.stamps, framing, listing.source, options)
@@ -95,7 +95,7 @@ def assemble(listing: Listing, options: ReadOptions, declared: Iterable[str] = (
         is_litter = problem == scan.NOT_AN_IMAGE and not name.lower().endswith(IMAGE_SUFFIXES)
         if not (listing.has_litter and is_litter):
             skipped[name] = problem
-    _check_classes(listing, declared, readable & training, readable & ~training, skipped)
+    _check_classes(listing, declared, readable & training, readable & scored, skipped)
 
     channels = 1 if found.grey[readable & training].all() else 3
     framing = dataclasses.replace(framing, channels=channels)

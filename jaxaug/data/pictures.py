@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import os
 import random
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,12 @@ class Files:
         return self.paths[number]
 
     def open(self, number: int) -> Image.Image:
-        return decode.opened(self.paths[number], self.paths[number])
+        path = self.paths[number]
+        with open(path, "rb", buffering=0) as file:  # One read beats the decoder's many small ones.
+            whole = (
+                io.BytesIO(file.readall()) if os.fstat(file.fileno()).st_size < 1 << 20 else path
+            )
+        return decode.opened(whole, path)
 
 
 @dataclasses.dataclass(frozen=True)

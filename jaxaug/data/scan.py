@@ -1,10 +1,13 @@
 """Decodes every image of a store once: which can be read, which are equal, and their pixels."""
 
+import collections
 import contextlib
 import statistics
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+import loky
 import numpy as np
 from jaxtyping import Bool, Shaped, UInt8, UInt64
 from PIL import UnidentifiedImageError
@@ -92,19 +95,29 @@ def _blank(count: int, framing: decode.Framing, keep: bool) -> Scan:
 def _in_parallel(
     store: Store, numbers: np.ndarray, framing: decode.Framing, keep: bool
 ) -> Iterator[tuple[np.ndarray, Scan]]:
-    import joblib
-
-    size = min(max(len(numbers) // (16 * host.cores()), 1), 500)
+    """Helpers take groups from the front, while this thread takes those left at the back."""
+    size = min(max(len(numbers) // (16 * host.cores()), 1), 250)
     groups = [numbers[start : start + size] for start in range(0, len(numbers), size)]
     # Small files spend their time in Python, where threads would take turns.
     processes = isinstance(store, Files) and len(numbers) >= _WORTH_PROCESSES
-    jobs = (
-        (Files([store.name(n) for n in group]), range(len(group))) if processes else (store, group)
-        for group in groups
-    )
-    pool = joblib.Parallel(host.cores(), "loky" if processes else "threading", "generator")
-    parts = pool(joblib.delayed(_scan_some)(*job, framing, keep) for job in jobs)
-    return zip(groups, parts, strict=True)
+    pool = (loky.ProcessPoolExecutor if processes else ThreadPoolExecutor)(max(host.cores() - 1, 1))
+    waiting: collections.deque[tuple[np.ndarray, Future]] = collections.deque()
+    try:
+        for group in groups:
+            own = Files([store.name(number) for number in group]), np.arange(len(group))
+            job = own if processes else (store, group)
+            waiting.append((group, pool.submit(_scan_some, *job, framing, keep)))
+        while waiting:
+            if not waiting[0][1].done() and waiting[-1][1].cancel():
+                group = waiting.pop()[0]
+                yield group, _scan_some(store, group, framing, keep)
+            else:
+                group, future = waiting.popleft()
+                yield group, future.result()
+    finally:
+        for _, future in waiting:
+            future.cancel()
+        pool.shutdown(wait=not processes)
 
 
 def _scan_some(store: Store, numbers: np.ndarray, framing: decode.Framing, keep: bool) -> Scan:
@@ -122,7 +135,7 @@ def _scan_some(store: Store, numbers: np.ndarray, framing: decode.Framing, keep:
             continue
         levels = pixels.tobytes()
         part.digests[row] = digest(levels)
-        part.grey[row] = levels[::3] == levels[1::3] == levels[2::3]
+        part.grey[row] = levels[0] == levels[2] and levels[::3] == levels[1::3] == levels[2::3]
         if keep:
             part.pixels[row] = pixels
     return part

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxaug.backend import take
+from jaxaug.convolutions import with_fast_convolutions
 from jaxaug.data.feed import Chunk
-from jaxaug.learner.convolutions import with_fast_convolutions
 from jaxaug.learner.optimizer import Recipe
 from jaxaug.learner.preprocess import Preprocess
 from jaxaug.models import Model, Weights
-from jaxaug.ops.backend import take
 from jaxaug.ops.executor import Plan
 from jaxaug.trees import static
 

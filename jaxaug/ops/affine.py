@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from jaxaug.ops.backend import from_stored, take
+from jaxaug.backend import from_stored, take
 from jaxaug.spec.policy import Sampling
 from jaxaug.spec.units import MAX_SIDE
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxaug.backend import from_stored, sums_before
+from jaxaug.convolutions import with_fast_convolutions
 from jaxaug.ops import affine
-from jaxaug.ops.backend import from_stored, sums_before
 from jaxaug.ops.kinds import Blend, Draw, General, Image, Levels, Scalar, Tone, Warp, add, blend
 from jaxaug.spec import units
 from jaxaug.spec.policy import luma
@@ -63,7 +64,9 @@ def _posterize(levels: Levels, bits: Scalar, _: None) -> Levels:
 
 
 def _solarize(levels: Levels, threshold: Scalar, _: None) -> Levels:
-    return jnp.where(levels < jnp.ceil(threshold).astype(jnp.int16), levels, 255 - levels)
+    # Compared as uint8, which is twice as fast on a CPU but cannot hold a threshold of 256.
+    lowest = jnp.clip(jnp.ceil(threshold), 0, 255).astype(jnp.uint8)
+    return levels ^ jnp.where(levels >= lowest, jnp.uint8(255) * (threshold <= 255), 0)
 
 
 def _solarize_add(levels: Levels, amount: Scalar, _: None) -> Levels:
@@ -118,21 +121,20 @@ def _blur(image: Image, draw: Draw) -> Image:
     radius = units.BLUR_RADIUS
     padded = jnp.pad(image, ((radius, radius), (radius, radius), (0, 0)), mode="edge")
     planes = padded.astype(jnp.float32).transpose(2, 0, 1)[..., None]
+    blur = functools.partial(dm_pix.gaussian_blur, kernel_size=2 * radius + 1, padding="VALID")
     with jax.default_matmul_precision("highest"):
-        blurred = dm_pix.gaussian_blur(planes, draw.value, 2 * radius + 1, padding="VALID")
+        blurred = with_fast_convolutions(blur, planes, draw.value)
     return _rounded(blurred[..., 0].transpose(1, 2, 0))
 
 
 def _elastic(image: Array, draw: Draw) -> Array:
     fill = draw.fill.astype(jnp.float32)
-    moved = dm_pix.elastic_deformation(
-        draw.key,
-        image - fill,  # dm-pix fills with one number for all channels.
-        draw.value,
-        units.ELASTIC_SIGMA,
-        order=0 if draw.sampling == "nearest" else 1,
-        mode="constant",
+    order = 0 if draw.sampling == "nearest" else 1
+    deform = functools.partial(
+        dm_pix.elastic_deformation, sigma=units.ELASTIC_SIGMA, order=order, mode="constant"
     )
+    # dm-pix fills with one number for all channels.
+    moved = with_fast_convolutions(deform, draw.key, image - fill, draw.value)
     return jnp.round(moved + fill).astype(image.dtype)
 
 

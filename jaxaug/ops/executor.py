@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
+from jaxaug.backend import take
 from jaxaug.ops import affine
-from jaxaug.ops.backend import take
 from jaxaug.ops.builtin import IDENTITY
 from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend, look_up
 from jaxaug.replicas import on_accelerator

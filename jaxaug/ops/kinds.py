@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8, UInt32
 
+from jaxaug.backend import from_stored, take
 from jaxaug.ops import affine
-from jaxaug.ops.backend import from_stored, take
 from jaxaug.spec.policy import Sampling
 
 Image = UInt8[Array, "H W C"]

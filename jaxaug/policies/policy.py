@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxaug import files
+from jaxaug.backend import rank, take
 from jaxaug.ops import kinds
-from jaxaug.ops.backend import rank, take
 from jaxaug.ops.executor import Plan
 from jaxaug.spec import policy_file, units
 from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Sign, Stage, Step, rgb

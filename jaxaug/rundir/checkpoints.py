@@ -8,6 +8,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from jaxaug import trees
+from jaxaug.errors import RunError
 
 
 class Checkpoint(NamedTuple):
@@ -38,7 +39,14 @@ class Checkpoints:
         """The stored state, placed on devices as `fresh` is. With none stored, `fresh` itself."""
         if not self.latest:
             return Checkpoint(0, 0.0, fresh)
-        arrays = self._manager.restore(self.latest, args=ocp.args.StandardRestore(_flat(fresh, 0)))
+        wanted = ocp.args.StandardRestore(_flat(fresh, 0))
+        try:
+            arrays = self._manager.restore(self.latest, args=wanted)
+        except Exception as error:  # Orbax's layers raise many kinds.
+            raise RunError(
+                f"The checkpoint in {self._manager.directory} is damaged, or is of another model. "
+                "Put back a good copy, or delete that folder to train from the start."
+            ) from error
         stored = trees.from_paths(arrays["state"], fresh)
         state = jax.tree.map(
             lambda x, like: jax.device_put(x, like.sharding) if isinstance(like, jax.Array) else x,

@@ -45,7 +45,10 @@ class RunDirectory:
             lock.release()
 
     def stored_config(self) -> dict[str, Any]:
-        """The config of the run that is here, if one is. Someone else's files are refused."""
+        """The config of the run that is here, if one is. Someone else's files are refused.
+
+        A run that failed before its first checkpoint has nothing to lose, and does not count.
+        """
         ours = (self.data, self.metrics, self.checkpoints, self.weights, self.policy, self.result)
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
@@ -59,7 +62,8 @@ class RunDirectory:
                 f"{self.config}: run_format is {stored['run_format']!r}, and this jaxaug reads "
                 f"{VERSION}; upgrade to open it."
             )
-        return stored
+        started = any(path.name.isdecimal() for path in self.checkpoints.glob("*"))
+        return stored if started or self.result.exists() or self.weights.exists() else {}
 
     def store_config(self, config: dict[str, Any]) -> None:
         write_json(self.config, {"run_format": VERSION, **config})

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
+import jax
+
 from jaxaug import replicas
 from jaxaug.data.dataset import Split
 from jaxaug.data.feed import Chunk, Feed
@@ -98,7 +100,7 @@ class RoundRunner:
         When the data streams, the same function runs in Python, a compiled program a chunk.
         """
         streams = self.train.streams or (self.val and self.val.streams)
-        function = round_ if streams else self.placement.compile(round_)
+        function = round_ if streams else jax.jit(round_)
         return function(self.population, *args, *self.chunks(index))
 
     def images_trained(self, rounds: int) -> int:

@@ -18,6 +18,7 @@ from jax.extend import core
 from jaxtyping import Array, Float
 
 from jaxaug import replicas
+from jaxaug.backend import from_stored
 
 T = TypeVar("T")
 _BLOCK = 1 << 17  # Elements of the larger operand in one matrix product.
@@ -83,10 +84,29 @@ def _channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
         gradient = _weight_gradient(parameters, result.shape[1:3], images, errors)
         return gradient.transpose(2, 0, 1, 3).astype(result.dtype)
     strides = parameters["lhs_dilation"]
+    is_depthwise = rhs.shape[-2] == 1 and rhs.shape[-1] == lhs.shape[-1]
+    if is_depthwise and strides == (1, 1) and parameters["batch_group_count"] == 1:
+        return _depthwise(parameters, result.shape, lhs, rhs).astype(result.dtype)
     if strides == (2, 2) and parameters["window_strides"] == parameters["rhs_dilation"] == (1, 1):
         return _by_phase(parameters, result.shape, lhs, rhs).astype(result.dtype)
     # The barriers keep XLA from folding the transposes back into the convolution.
     return lax.optimization_barrier(convolve(*lax.optimization_barrier((lhs, rhs))))
+
+
+def _depthwise(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, rhs: Array) -> Array:
+    """A filter on each channel alone, as a weighted sum of shifted views."""
+    (step_y, step_x), (tap_y, tap_x) = parameters["window_strides"], parameters["rhs_dilation"]
+
+    def weighted_sum(padded: Array, taps: Array) -> Array:
+        views = (
+            padded[:, i * tap_y :: step_y, j * tap_x :: step_x][:, : shape[1], : shape[2]]
+            * taps[i, j]
+            for i, j in itertools.product(*map(range, taps.shape[:2]))
+        )
+        return functools.reduce(jnp.add, views)
+
+    padded = _padded(lhs, *parameters["padding"])
+    return from_stored(weighted_sum, padded[:, : shape[1], : shape[2]], padded, rhs)
 
 
 def _by_phase(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, rhs: Array) -> Array:

@@ -337,6 +337,7 @@ def test_a_csv_may_give_splits_and_name_a_missing_file(tmp_path):
         (b"path,label\nx.png,cat\ny.png,Cat\n", "'Cat', and another 'cat'"),
         (b"path,label,split\nx.png,a,holdout\n", "'holdout'"),
         (b"file,class,target\nx.png,a,b\n", "both 'class' and 'target'"),
+        (b"path,label\nx.png,a\0\n", "line 2 has a control character"),
         (b"path,label\nx.png,caf\xe9\n", "not UTF-8"),
     ],
 )

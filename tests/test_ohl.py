@@ -70,6 +70,7 @@ def test_theta_takes_adams_first_step_up_the_papers_formula(midround):
     theta = np.asarray(search.step(state, 0)[0].theta).ravel()
     clear = np.abs(gradient) > 1e-5
     assert clear.sum() > 200
+    assert not theta[(counts == counts[0]).all(axis=0)].any()
     np.testing.assert_allclose(theta[clear], 0.05 * np.sign(gradient[clear]), atol=1e-3)
 
 
@@ -115,16 +116,12 @@ def test_a_diverged_replica_is_never_broadcast_and_never_moves_theta(midround, f
     ],
 )
 def test_placement_changes_neither_the_draws_nor_the_result(placement, count):
-    # SGD for θ, as Adam would turn rounding error in a tiny gradient into a whole step.
-    options = {"search.num_replicas": count, "search.optimizer": "sgd", "search.reward": "loss"}
-    options |= {"search.eta_theta": 20}
+    options = {"search.num_replicas": count}
     placed = build(**options, **{"runtime.placement": placement})
     assert len(placed.runner.placement.devices) == (1 if placement == "vmap" else 3)
-    with jax.default_matmul_precision("highest"):
-        actual, expected = rounds(placed, 2), rounds(build(**options), 2)
+    actual, expected = rounds(placed, 3), rounds(build(**options), 3)
     assert np.abs(expected[0].theta).max() > 1e-2
     assert_close(actual, expected, 2e-4)
-    assert_close(actual[0].theta, expected[0].theta, 5e-5)
 
 
 def test_one_replica_equals_plain_training_on_the_same_plans():

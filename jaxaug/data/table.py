@@ -51,6 +51,8 @@ def _entries(text: str, base: Path) -> Iterator[listing.Entry]:
         if split is None:
             raise InputError(f"line {line} has the split {row['split']!r}, not train, val or test.")
         label = re.sub(r"^(\d+)\.0+$", r"\1", listing.canonical(row["label"]))
+        if re.search(r"[\x00-\x1f]", label):
+            raise InputError(f"line {line} has a control character in the class {label!r}.")
         if (other := spellings.setdefault(label.casefold(), label)) != label and len(label) > 1:
             raise InputError(
                 f"line {line} has the class {label!r}, and another {other!r}; use one."

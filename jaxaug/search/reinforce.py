@@ -11,6 +11,7 @@ Baseline = Literal["mean", "standardized", "moving", "none"]
 
 NEED_SEVERAL_REPLICAS = ("mean", "standardized")
 MOVING_DECAY = 0.9
+_ROUNDING = 1e-4
 
 
 def log_probabilities(theta: Float[Array, " K"], link: Link) -> Float[Array, " K"]:
@@ -31,7 +32,11 @@ def gradient(
     theta: Float[Array, " K"], counts: Int[Array, "N K"], advantages: Float[Array, " N"], link: Link
 ) -> Float[Array, " K"]:
     """1/N · Σ_n A_n · Σ_j ∇ log p_θ(draw j of replica n)."""
-    return (advantages[:, None] * score(theta, counts, link)).mean(axis=0)
+    terms = advantages[:, None] * score(theta, counts, link)
+    total = terms.mean(axis=0)
+    # The terms often cancel exactly, as for a pair that no replica drew. Adam would scale what
+    # rounding leaves of them up to a whole step, whose sign would depend on the placement.
+    return jnp.where(jnp.abs(total) > _ROUNDING * jnp.abs(terms).mean(axis=0), total, 0)
 
 
 def advantages(

@@ -104,9 +104,10 @@ def _in_parallel(
     waiting: collections.deque[tuple[np.ndarray, Future]] = collections.deque()
     try:
         for group in groups:
-            own = Files([store.name(number) for number in group]), np.arange(len(group))
-            job = own if processes else (store, group)
-            waiting.append((group, pool.submit(_scan_some, *job, framing, keep)))
+            own, rows = store, group
+            if processes:  # A process is sent only the paths that it reads.
+                own, rows = Files([store.name(number) for number in group]), np.arange(len(group))
+            waiting.append((group, pool.submit(_scan_some, own, rows, framing, keep)))
         while waiting:
             if not waiting[0][1].done() and waiting[-1][1].cancel():
                 group = waiting.pop()[0]

@@ -163,7 +163,7 @@ def _first_step(document):
         (lambda d: d.update(fill=256), "fill"),
         (lambda d: d.update(fill=[1, 2]), "fill"),
         (lambda d: d.update(sampling="cubic"), "sampling"),
-        (lambda d: d.update(colour=1), "unknown field colour"),
+        (lambda d: d.update(colour=1), "Unknown field colour"),
         (lambda d: d["stages"][0].update(until=0.5), "until"),
         (lambda d: d["stages"][0].update(draws=1000), "draws"),
         (lambda d: d["stages"][0].update(choices=[]), "choices"),

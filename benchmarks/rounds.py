@@ -1,6 +1,7 @@
 """Times rounds of OHL on 32 px images.
 
-python benchmarks/rounds.py overhead    # beside a bare jitted step, and the round's memory
+python benchmarks/rounds.py overhead    # beside a bare jitted step
+python benchmarks/rounds.py memory      # the round's scratch memory, by N and I
 python benchmarks/rounds.py placements  # in sequence and vmapped
 python benchmarks/rounds.py pytorch     # beside PyTorch; needs the `peers` extra
 """

@@ -16,10 +16,12 @@ Batch = UInt8[Array, "B H W C"]
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Preprocess:
-    """Attributes:
-    mean, std: Of each channel, in levels from 0 to 255.
-    pad: The black border added before a random crop back to the image's size.
-    cutout: The side of a hole that is 0 after normalisation. Its centre falls anywhere.
+    """The fixed steps around a policy.
+
+    Attributes:
+        mean, std: Of each channel, in levels from 0 to 255.
+        pad: The black border added before a random crop back to the image's size.
+        cutout: The side of a hole that is 0 after normalisation. Its centre falls anywhere.
     """
 
     mean: Float[Array, " C"]

@@ -23,8 +23,8 @@ from flax import linen
 
 import jaxaug
 from jaxaug import replicas
-from jaxaug.config import automatic, fields
-from jaxaug.config.task import load_data, make_task
+from jaxaug.config import fields
+from jaxaug.config.job import Job
 from jaxaug.search import Task
 from jaxaug.search.ohl import Ohl, ohl_round
 
@@ -56,7 +56,7 @@ def dataset(train: int, val: int) -> jaxaug.data.Dataset:
     return jaxaug.data.from_arrays(*(array for pair in zip(*parts, strict=True) for array in pair))
 
 
-def search_for(options: argparse.Namespace, model: str, **overrides: Any) -> tuple[Task, Ohl]:
+def search_for(options: argparse.Namespace, model: str, **overrides: Any) -> tuple[Task, Any]:
     """The paper's CIFAR-10 round: one epoch for each replica, then a ninth as many to validate."""
     images = options.steps * options.batch
     config = jaxaug.make_config(dataset(images, images // 9), model)
@@ -65,11 +65,8 @@ def search_for(options: argparse.Namespace, model: str, **overrides: Any) -> tup
     settings |= {"search.num_replicas": options.replicas, "train.learning_rate": 0.05}
     for path, value in (settings | overrides).items():
         fields.override(config, path, value)
-    checked = fields.check(config)
-    data = load_data(checked)
-    resolved = automatic.resolve(checked, data)
-    task = make_task(resolved, data, jaxaug.policies.none())
-    return task, Ohl(task, fields.search_options(resolved))
+    job = Job(fields.check(config), None)
+    return job.task, job.search
 
 
 def whole_round(search: Ohl) -> Callable[[], object]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxaug.classifier import load_model
     from jaxaug.config import make_config
     from jaxaug.errors import InputError, JaxaugError, RunError
+    from jaxaug.estimate import dry_run
     from jaxaug.policies import augment, load_policy
     from jaxaug.runner import run
 
@@ -23,6 +24,7 @@ __all__ = [
     "RunError",
     "augment",
     "data",
+    "dry_run",
     "load_model",
     "load_policy",
     "make_config",
@@ -41,6 +43,7 @@ _HOMES = {
     "JaxaugError": "errors",
     "RunError": "errors",
     "augment": "policies",
+    "dry_run": "estimate",
     "load_model": "classifier",
     "load_policy": "policies",
     "make_config": "config",

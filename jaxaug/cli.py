@@ -29,13 +29,17 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="train a model and learn a policy", epilog=_OVERRIDES)
     run.set_defaults(action=_run)
-    run.add_argument("--workdir", required=True, help="the run's directory")
+    run.add_argument("--workdir", help="the run's directory")
+    run.add_argument("--dry-run", action="store_true", help="print the cost, and train nothing")
     run.add_argument("--config", help="a Python file with get_config()")
     run.add_argument(
         "--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)"
     )
     run.add_argument("--model", help="small, resnet18 or wrn-DEPTH-WIDTH")
-    run.add_argument("--search", help="ohl (the default) or none")
+    run.add_argument(
+        "--search",
+        help="ohl (the default), autoaugment, fast_autoaugment, pba, randaugment or none",
+    )
     run.add_argument("--policy", help="train with a fixed policy: its name, or a policy.json")
 
     preview = commands.add_parser("preview", help="draw a contact sheet of a policy or a space")
@@ -90,11 +94,16 @@ def _overridden(config: Any, overrides: dict[str, Any]) -> Any:
 
 
 def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if not (arguments.workdir or arguments.dry_run):
+        raise InputError("The argument --workdir is required; see jaxaug run --help.")
     from jaxaug.config import fields
 
     config = fields.from_file(arguments.config) if arguments.config else fields.make_config()
     fields.choose(config, arguments.data, arguments.model, arguments.search, arguments.policy)
-    result = jaxaug.run(_overridden(config, overrides), arguments.workdir)
+    _overridden(config, overrides)
+    if arguments.dry_run:
+        return print(jaxaug.dry_run(config))
+    result = jaxaug.run(config, arguments.workdir)
     print(
         f"Test accuracy {result.test_accuracy:.2%} after {result.images_trained:,} images in "
         f"{result.seconds:,.0f} s. The policy and the weights are in {arguments.workdir}."

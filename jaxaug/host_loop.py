@@ -1,8 +1,9 @@
 """The only host loop: steps a search, and owns its checkpoints, log and progress bar."""
 
 import contextlib
+import shutil
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,56 +13,111 @@ from jaxaug.errors import RunError
 from jaxaug.rundir.checkpoints import Checkpoint, Checkpoints
 from jaxaug.rundir.directory import RunDirectory
 from jaxaug.search import Search
+from jaxaug.search.base import Metrics
 
 
-def drive(
-    search: Search, directory: RunDirectory, checkpoint_seconds: float, progress: bool
-) -> Checkpoint:
-    """Runs the rounds that are left, and returns the last state with the time that all took."""
-    began = time.monotonic()
-    with contextlib.closing(Checkpoints(directory.checkpoints)) as checkpoints:
-        done = checkpoints.restore(search.init())
-        directory.rewind_log(done.rounds)
-        origin, saved_at = began - done.seconds, -np.inf
-        bar = tqdm(total=search.rounds, initial=done.rounds, unit="round", disable=not progress)
+class Spent(NamedTuple):
+    """What the search took, when this loop is the retraining that follows it."""
+
+    rounds: int = 0
+    images: int = 0
+    seconds: float = 0.0
+
+
+class Loop:
+    """A search in a directory, at its last checkpoint. Closing it keeps the rounds done so far."""
+
+    def __init__(
+        self, search: Search, directory: RunDirectory, checkpoint_seconds: float, before: Spent
+    ) -> None:
+        began = time.monotonic()
+        self.search, self._directory, self._before = search, directory, before
+        self._folder = directory.retraining if before.rounds else directory.checkpoints
+        self._checkpoints, self._period = Checkpoints(self._folder), checkpoint_seconds
+        self.done = self._checkpoints.restore(search.init())
+        self._saved_at = -np.inf
+        if not self.finished:
+            directory.rewind(before.rounds + self.done.rounds)
+            if not before.rounds:  # A retraining belongs to the search that came before it.
+                shutil.rmtree(directory.retraining, ignore_errors=True)
+            self.done = self.done._replace(seconds=self.done.seconds + time.monotonic() - began)
+
+    @property
+    def finished(self) -> bool:
+        return self.done.rounds == self.search.rounds
+
+    @property
+    def spent(self) -> Spent:
+        own = (self.done.rounds, self.search.images_trained(self.done.rounds), self.done.seconds)
+        return Spent._make(sum(pair) for pair in zip(self._before, own, strict=True))
+
+    def record(self, state: Any, metrics: Metrics, seconds: float) -> dict[str, Any]:
+        """Logs a round's result and checkpoints it when that is due. Returns the logged line."""
+        began, metrics = time.monotonic(), jax.device_get(metrics)
+        if metrics.pop("diverged", False):
+            self.save()
+            raise RunError(self._diverged())
+        rounds, before = self.done.rounds + 1, self._before
+        line = {"round": before.rounds + rounds}
+        if history := metrics.pop("history", None):
+            self._directory.history.append(
+                line | {"from": history[0], "weights": _plain(history[1])}
+            )
+        line["images_trained"] = before.images + self.search.images_trained(rounds)
+        line |= {"stage": "retraining"} if before.rounds else {}  # type: ignore[dict-item]
+        line |= {name: _plain(value) for name, value in metrics.items()}
+        self._directory.metrics.append(line)
+        self.done = Checkpoint(
+            rounds, self.done.seconds + seconds + time.monotonic() - began, state
+        )
+        if self.finished or time.monotonic() >= self._saved_at + self._period:
+            self.save()
+        return line
+
+    def save(self) -> None:
+        began = time.monotonic()
+        self._checkpoints.save(self.done)
+        self._saved_at = time.monotonic()
+        if not self.finished:
+            self.done = self.done._replace(seconds=self.done.seconds + self._saved_at - began)
+
+    def close(self) -> None:
+        self._checkpoints.close()
+
+    def _diverged(self) -> str:
+        rounds = self._before.rounds + self.done.rounds
+        kept = f" The checkpoint of round {rounds} is kept in {self._folder}."
+        return (
+            f"Every replica diverged in round {rounds + 1}: lower train.learning_rate, or raise "
+            f"train.warmup_epochs.{kept if self.done.rounds else ''}"
+        )
+
+
+def drive(loop: Loop, progress: bool, title: str | None = None) -> None:
+    """Runs the rounds that are left."""
+    bar = tqdm(
+        desc=title,
+        total=loop.search.rounds,
+        initial=loop.done.rounds,
+        unit="round",
+        disable=not progress,
+    )
+    with contextlib.closing(loop), bar:
         try:
-            for index in range(done.rounds, search.rounds):
-                state, metrics = search.step(done.state, index)
-                line = {name: _plain(value) for name, value in jax.device_get(metrics).items()}
-                if line.pop("diverged", False):
-                    checkpoints.save(done)
-                    raise RunError(_diverged(done.rounds, directory))
-                cost = search.images_trained(index + 1)
-                directory.log({"round": index + 1, "images_trained": cost, **line})
-                done = Checkpoint(index + 1, time.monotonic() - origin, state)
-                if (
-                    done.rounds == search.rounds
-                    or time.monotonic() >= saved_at + checkpoint_seconds
-                ):
-                    checkpoints.save(done)
-                    saved_at = time.monotonic()
+            while not loop.finished:
+                began = time.monotonic()
+                state, metrics = loop.search.step(loop.done.state, loop.done.rounds)
+                metrics = jax.device_get(metrics)
+                line = loop.record(state, metrics, time.monotonic() - began)
                 shown = ("train_loss", "val_accuracy")
                 bar.set_postfix({name: line[name] for name in shown if name in line}, refresh=False)
                 bar.update()
         except KeyboardInterrupt:
-            checkpoints.save(done)
+            loop.save()
             raise
-        finally:
-            bar.close()
-    return done
 
 
 def _plain(value: Any) -> Any:
     """Python numbers and lists. A float32 becomes the shortest decimal that stands for it."""
     array = np.asarray(value)
     return (array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist()
-
-
-def _diverged(rounds: int, directory: RunDirectory) -> str:
-    kept = (
-        f" The checkpoint of round {rounds} is kept in {directory.checkpoints}." if rounds else ""
-    )
-    return (
-        f"Every replica diverged in round {rounds + 1}: lower train.learning_rate, or raise "
-        f"train.warmup_epochs.{kept}"
-    )

@@ -76,7 +76,11 @@ class Placement:
         spread = jax.shard_map(
             local, mesh=self._mesh, in_specs=layout, out_specs=split, check_vma=False
         )
-        results = spread(shared, *jax.tree.map(pad, (states, inputs)))
+        states, inputs = jax.tree.map(pad, (states, inputs))
+        if spare and not self.vmapped:  # They do no work, which leaves a CPU's core to the others.
+            function = _unless_spare(function)
+            inputs = (jnp.arange(self.count + spare) < self.count, inputs)
+        results = spread(shared, states, inputs)
         return jax.tree.map(lambda x: x[: self.count], results)
 
     def map(self, function: Callable[[Any, Any], T], shared: Any, inputs: Any) -> T:
@@ -104,6 +108,16 @@ def place(count: int, name: PlacementName = "auto", parameters: int = 0) -> Plac
 def take(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:
     """The replicas at `parents`: OHL's broadcast for one index, a population's next for N."""
     return jax.tree.map(lambda x: x[parents], tree)
+
+
+def _unless_spare(function: Update) -> Update:
+    def run(shared: Any, state: Any, marked: tuple[Array, Any]) -> tuple[Any, Any]:
+        real, own = marked
+        work = jax.jit(function)  # Traced once, for its shapes and for its branch.
+        nothing = jax.tree.map(jnp.zeros_like, work.eval_shape(shared, state, own)[1])
+        return jax.lax.cond(real, work, lambda *_: (state, nothing), shared, state, own)
+
+    return run
 
 
 def _in_sequence(function: Update) -> Update:

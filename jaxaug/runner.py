@@ -1,11 +1,7 @@
 """`jaxaug.run`: from a config to a finished run directory."""
 
 import contextlib
-import dataclasses
 import errno
-import hashlib
-import importlib.metadata
-import platform
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,35 +10,20 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-import jaxaug
 from jaxaug import classifier, files, host_loop, replicas
-from jaxaug import search as searches
-from jaxaug.config import automatic, fields, fixed_policy, identity
-from jaxaug.config.settings import Settings
-from jaxaug.config.task import load_data, make_task
-from jaxaug.data import Dataset, Split, summary
+from jaxaug.config import fields
+from jaxaug.config.job import Job
+from jaxaug.data import Split, summary
 from jaxaug.errors import JaxaugError, RunError
+from jaxaug.host_loop import Loop, Spent
 from jaxaug.learner import Scores
 from jaxaug.models import Weights
-from jaxaug.rundir.directory import RunDirectory, read_json, write_json
+from jaxaug.policies import Policy
+from jaxaug.rundir.directory import RunDirectory, write_json
+from jaxaug.rundir.result import ITERATION, Result
+from jaxaug.search import Outcome, Task
 from jaxaug.search.population import Population
 from jaxaug.spec import policy_file
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """The content of `result.json`, by attribute or by key."""
-
-    test_accuracy: float
-    test_balanced_accuracy: float
-    test_loss: float
-    val_accuracy: float | None
-    images_trained: int
-    seconds: float
-    op_shares: dict[str, float]
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
 
 
 def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Result:
@@ -52,88 +33,89 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
         InputError: The config, the data or the directory cannot be used. Nothing was compiled.
         RunError: Training diverged, or memory or disk ran out. The last checkpoint is kept.
     """
-    asked = fields.check(config)
-    replicas.use_every_core()
-    policy = fixed_policy.build(asked.policy)
-    directory = RunDirectory(workdir)
-    stored = directory.stored_config()
-    inherited = identity.inherit(asked, stored)
-    if asked.runtime.compilation_cache:
-        replicas.keep_compiled_programs()
-
-    with _faults_explained(directory):
-        dataset = load_data(inherited, max(stored.get("image_shape", [0])[:2]))
-        settings = automatic.resolve(inherited, dataset)
-        policy_digest = hashlib.sha256(repr(policy.to_spec()).encode()).hexdigest()[:16]
-        contents = {"data.source": dataset.fingerprint, "policy.name": policy_digest}
-        record = identity.record(asked, settings, contents)
-        task = make_task(settings, dataset, policy)
-        search = searches.get(settings.search["name"])(task, fields.search_options(settings))
-
-        with directory.locked():
-            if stored := directory.stored_config():
-                identity.require_same(record, stored, directory.path)
-            else:
-                directory.store_config(
-                    record | {"image_shape": dataset.image_shape} | _environment()
-                )
-            if not directory.result.exists():
-                _train(search, task, settings, dataset, directory)
-            return Result(**read_json(directory.result))
+    asked, directory = fields.check(config), RunDirectory(workdir)
+    with faults_explained(directory):
+        job = Job(asked, directory)
+        if not job.finished():
+            with job.claimed():
+                if not directory.result.exists():
+                    introduce(job)
+                    finish(job, start(job))
+        return Result.read(directory.result)
 
 
-def _train(
-    search: searches.Search,
-    task: searches.Task,
-    settings: Settings,
-    dataset: Dataset,
-    directory: RunDirectory,
-) -> None:
-    runtime = settings.runtime
-    _introduce(dataset, settings, directory)
-    final = host_loop.drive(search, directory, runtime.checkpoint_seconds, runtime.progress)
-    outcome = search.export(final.state)
+def introduce(job: Job) -> None:
+    """Says what is about to be trained on. Warnings are printed even without `runtime.progress`."""
+    settings: Any = job.settings
+    facts, train = summary.summarize(job.dataset), settings.train
+    write_json(job.directory.data, facts)
+    plan = (
+        f"Training {settings.model.name} for {train.epochs:g} epochs at batch {train.batch_size}: "
+        f"{sum(job.images_to_train()):,} images in all."
+    )
+    chooses = settings.search["name"] != "none" and job.workload.task.val is not None
+    lines = list(summary.warnings(facts, searches=chooses))
+    for line in [*summary.count_table(facts), *lines, plan] if settings.runtime.progress else lines:
+        print(line, file=sys.stderr)
+
+
+def start(job: Job) -> Loop:
+    return Loop(job.search, job.directory, job.settings.runtime.checkpoint_seconds, Spent())
+
+
+def finish(job: Job, loop: Loop) -> None:
+    """Ends the search, retrains if it left no model, and writes the run's files."""
+    directory, runtime = job.directory, job.settings.runtime
+    host_loop.drive(loop, runtime.progress, "Searching" if job.workload.retrains else None)
+    outcome, searched = job.search.export(loop.done.state), loop.spent
     spec = outcome.policy.to_spec()
     policy_file.save(spec, directory.policy)
-    description = classifier.Description(
-        str(settings.model.name),
-        settings.model.width,
-        list(dataset.class_names),
-        list(dataset.image_shape),
-        dataset.resized_crop,
-        np.asarray(task.learner.preprocess.mean).tolist(),
-        np.asarray(task.learner.preprocess.std).tolist(),
-    )
-    classifier.save(directory.weights, outcome.weights, description)
+    _save_schedule(outcome, directory)
+    if outcome.weights is None:
+        loop = Loop(job.retraining(outcome.policy), directory, runtime.checkpoint_seconds, searched)
+        host_loop.drive(loop, runtime.progress, "Retraining")
+        outcome = loop.search.export(loop.done.state)
+    assert outcome.weights is not None and job.dataset.test is not None
+    classifier.save(directory.weights, outcome.weights, _description(job))
 
-    assert dataset.test is not None
-    test = _score(task, outcome.weights, dataset.test)
+    test, spent = _score(job.task, outcome.weights, job.dataset.test), loop.spent
     result = Result(
         test_accuracy=float(test.accuracy),
         test_balanced_accuracy=float(test.balanced_accuracy),
         test_loss=float(test.loss),
-        val_accuracy=directory.last_logged().get("val_accuracy"),
-        images_trained=search.images_trained(search.rounds),
-        seconds=round(final.seconds, 2),
+        val_accuracy=directory.metrics.last().get("val_accuracy"),
+        images_trained=spent.images,
+        iterations_at_1024=spent.images / ITERATION,
+        retraining_images=spent.images - searched.images,
+        seconds=round(spent.seconds, 2),
         op_shares=spec.op_shares(),
     )
     write_json(directory.result, vars(result))  # Written last: it marks the run as finished.
 
 
-def _introduce(dataset: Dataset, settings: Settings, directory: RunDirectory) -> None:
-    """Says what is about to be trained on. Warnings are printed even without `runtime.progress`."""
-    facts = summary.summarize(dataset)
-    write_json(directory.data, facts)
-    train: Any = settings.train
-    plan = (
-        f"Training {settings.model.name} for {train.epochs:g} epochs at batch {train.batch_size}."
+def _save_schedule(outcome: Outcome, directory: RunDirectory) -> None:
+    """Writes the policies that the rounds trained under, if the search logged them all."""
+    lines = directory.history.read()
+    if lines and lines[0]["from"] == 0 and isinstance(outcome.policy, Policy):
+        ends = [*(line["from"] for line in lines[1:]), 1.0]
+        spec = outcome.policy.to_spec().reweighted([line["weights"] for line in lines], ends)
+        policy_file.save(spec, directory.schedule)
+
+
+def _description(job: Job) -> classifier.Description:
+    dataset, preprocess = job.dataset, job.task.learner.preprocess
+    return classifier.Description(
+        str(job.settings.model.name),
+        job.settings.model.width,
+        list(dataset.class_names),
+        list(dataset.image_shape),
+        dataset.resized_crop,
+        np.asarray(preprocess.mean).tolist(),
+        np.asarray(preprocess.std).tolist(),
     )
-    lines = list(summary.warnings(facts, searches=settings.search["name"] != "none"))
-    for line in [*summary.count_table(facts), *lines, plan] if settings.runtime.progress else lines:
-        print(line, file=sys.stderr)
 
 
-def _score(task: searches.Task, weights: Weights, split: Split) -> Scores:
+def _score(task: Task, weights: Weights, split: Split) -> Scores:
     placement = replicas.place(1)
     population = Population.create(task.learner, task.seed, placement)
     single = placement.put(jax.tree.map(lambda x: np.asarray(x)[None], weights))
@@ -141,15 +123,8 @@ def _score(task: searches.Task, weights: Weights, split: Split) -> Scores:
     return jax.tree.map(lambda x: np.asarray(x, np.float64)[0], scores)
 
 
-def _environment() -> dict[str, Any]:
-    packages = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
-    versions = {"jaxaug": jaxaug.__version__, "python": platform.python_version()}
-    versions |= {name: importlib.metadata.version(name) for name in packages}
-    return {"versions": versions, "devices": replicas.describe_devices()}
-
-
 @contextlib.contextmanager
-def _faults_explained(directory: RunDirectory) -> Iterator[None]:
+def faults_explained(directory: RunDirectory) -> Iterator[None]:
     try:
         yield
     except JaxaugError:

@@ -1,5 +1,8 @@
 """The named spaces, and the way to add one. docs/policies.md tabulates them."""
 
+import dataclasses
+import functools
+import operator
 from collections.abc import Callable
 
 from jaxaug.errors import InputError, lookup
@@ -34,7 +37,7 @@ class _Levels:
     def __init__(self, count: int, denominator: int) -> None:
         self._fractions = [level / denominator for level in range(count)]
 
-    def __call__(self, op: str, formula: _Formula, **rule: str) -> Scale:
+    def __call__(self, op: str, formula: _Formula, **rule: str | None) -> Scale:
         magnitudes = tuple(round(formula(f), 9) for f in self._fractions)
         return Scale(op, magnitudes, **rule)  # type: ignore[arg-type]
 
@@ -76,7 +79,7 @@ def _ohl(name: str, colours: list[Scale], bits: tuple, thresholds: tuple) -> Spa
     return Space(name, tuple(scales))
 
 
-def _torchvision(name: str, count: int, other: str) -> Space:
+def _torchvision(name: str, count: int, other: str, fill: int = 0) -> Space:
     at = _Levels(count, count - 1)
     scales = [
         *at.warps(0.3, lambda f: 150 / 331 * f, "side_truncated", 30),
@@ -84,7 +87,7 @@ def _torchvision(name: str, count: int, other: str) -> Space:
         *at.tables(lambda f: 8 - round(4 * f), lambda f: 255 * (1 - f)),
         Scale(other),
     ]
-    return Space(name, tuple(scales), fill=0)
+    return Space(name, tuple(scales), fill)
 
 
 def _trivial(name: str, shear: float, pixels: int, degrees: int, most: float, bits: int) -> Space:
@@ -139,6 +142,15 @@ def _randaugment_google() -> Space:
     return Space("randaugment_google", tuple(scales))
 
 
+def _with(name: str, space: Space, **most: tuple[float, str | None]) -> Space:
+    """`space` with more ops, each rising from 0 to its most, in its unit."""
+    at = _Levels(10, 9)
+    extra = [
+        at(op, functools.partial(operator.mul, top), unit=unit) for op, (top, unit) in most.items()
+    ]
+    return dataclasses.replace(space, name=name, scales=(*space.scales, *extra))
+
+
 def _floor(value: float) -> int:
     return int(value + 1e-9)
 
@@ -169,7 +181,14 @@ _PUBLISHED = {
             thresholds=(170.7, 85.3, 0),
         ),
         _torchvision("autoaugment", 10, "invert"),
+        _with(
+            "autoaugment_search",
+            _torchvision("autoaugment", 10, "invert", fill=128),
+            cutout=(60 / 331, "side"),
+            sample_pairing=(0.4, None),
+        ),
         _autoaugment_google(),
+        _with("pba", _autoaugment_google(), cutout=(18, "pixels")),
         _timm("autoaugment_timm", least_bits=4, adds=False),
         _torchvision("randaugment", 31, "identity"),
         _randaugment_google(),

@@ -8,20 +8,15 @@ import numpy as np
 import pytest
 from support import needs_devices, tiny_config
 
-import jaxaug
-from jaxaug.config import automatic, fields
-from jaxaug.config.task import load_data, make_task
+from jaxaug.config import fields
+from jaxaug.config.job import Job
 from jaxaug.replicas import take
-from jaxaug.search.ohl import Ohl, conclude, ohl_round
+from jaxaug.search.ohl import conclude, ohl_round
 from jaxaug.search.plain import Plain
 
 
 def build(**overrides):
-    settings = fields.check(tiny_config(**overrides))
-    dataset = load_data(settings)
-    settings = automatic.resolve(settings, dataset)
-    task = make_task(settings, dataset, jaxaug.policies.ordered_pairs())
-    return Ohl(task, fields.search_options(settings))
+    return Job(fields.check(tiny_config(**overrides)), None).search
 
 
 def rounds(search, count):

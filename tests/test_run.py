@@ -83,26 +83,23 @@ def test_another_seed_and_rate_compile_nothing(finished, tmp_path, compilations)
     assert log(tmp_path) != log(finished)
 
 
-@on_cpu
-def test_scrambled_test_labels_change_nothing_but_the_score(tmp_path):
+def test_other_data_under_the_same_name_is_refused(tmp_path):
     digits = jaxaug.data.load("digits", val_size=0)
-    train, test = digits.train, digits.test
-    results = []
-    for name, labels in (("true", test.labels), ("scrambled", test.labels[::-1])):
-        arrays = {"x_train": train.images, "y_train": train.labels, "x_test": test.images}
-        np.savez(tmp_path / f"{name}.npz", **arrays, y_test=labels)
-        config = tiny_config(**{"data.source": tmp_path / f"{name}.npz"})
-        results.append(jaxaug.run(config, tmp_path / name))
-    assert_same_run(tmp_path / "true", tmp_path / "scrambled")
-    assert results[0].test_loss != results[1].test_loss
+    arrays = {"x_train": digits.train.images, "y_train": digits.train.labels}
+    config = tiny_config(**{"data.source": tmp_path / "d.npz"})
+    np.savez(tmp_path / "d.npz", **arrays, x_test=digits.test.images, y_test=digits.test.labels)
+    jaxaug.run(config, tmp_path / "run")
+    np.savez(
+        tmp_path / "d.npz", **arrays, x_test=digits.test.images, y_test=digits.test.labels[::-1]
+    )
     with pytest.raises(jaxaug.InputError, match=r"data\.source.*other content"):
-        jaxaug.run(config, tmp_path / "true")
+        jaxaug.run(config, tmp_path / "run")
 
 
 _FAULTY = """
 import os, resource, signal, sys
 from jaxaug import cli, files
-from jaxaug.rundir.directory import RunDirectory
+from jaxaug.rundir.directory import Log
 import orbax.checkpoint as ocp
 
 def kill(*args, **kwargs):
@@ -115,12 +112,12 @@ def fill_the_disk():
 def kill_inside_the_checkpoint():
     ocp.StandardCheckpointHandler.finalize = kill
 
-log, fault = RunDirectory.log, globals()[sys.argv[1]]
+log, fault = Log.append, globals()[sys.argv[1]]
 def logged(self, line):
     log(self, line)
-    if line["round"] == 3:
+    if line["round"] == 3 and "rewards" in line:
         fault()
-RunDirectory.log = logged
+Log.append = logged
 sys.exit(cli.main(sys.argv[2:]))
 """
 
@@ -265,6 +262,14 @@ def test_a_fixed_policy_trains_from_the_command_line(tmp_path, capsys):
         ("--model=wrn-27-2", "depth of 10, 16"),
         ("--search=olh", "Unknown search"),
         ("--data=cifar-10", "did you mean 'cifar10'"),
+        ("--search=rand_augment", "the search is 'randaugment'"),
+        ("--search=pba --config.data.val_size=0", "needs validation images"),
+        ("--search=pba --config.search.num_replicas=1", "num_replicas: expected int >= 2"),
+        ("--search=randaugment --config.search.magnitudes=(5,31)", "from 0 to 30, got 31"),
+        ("--search=autoaugment --config.search.child_model=wrn", "Unknown model"),
+        ("--search=autoaugment --config.search.child_images=5", "at least 10"),
+        ("--search=fast_autoaugment --config.search.child_batch_size=900", "a child has 733"),
+        ("--config.train.with_validation", "chooses on the validation images"),
         ("--config=absent.py", "absent.py"),
         ("--epochs=3", "--config.FIELD=VALUE"),
     ],

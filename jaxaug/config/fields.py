@@ -28,7 +28,8 @@ def make_config(
     Args:
         data: A data set's name, a path, or a `jaxaug.data.Dataset`. The default is "digits".
         model: A model's name, or a Flax class or factory as for `jaxaug.models.register`.
-        search: "ohl" or "none". The default is "ohl", or "none" if there is a `policy`.
+        search: "ohl", "autoaugment", "fast_autoaugment", "pba", "randaugment" or "none". The
+            default is "ohl", or "none" if there is a `policy`.
         policy: A fixed policy: a function of `jaxaug.policies` by name, or a `policy.json`.
     """
     config = ConfigDict(type_safe=False)  # An integer default must not refuse a float.
@@ -48,6 +49,10 @@ def choose(config: ConfigDict, data: Any, model: Any, search: str | None, policy
         models.register(name, model)
         model = name
     if search in fixed_policy.FACTORIES and search != "none" and policy is None:
+        if (namesake := search.replace("_", "")) in searches.names():
+            raise InputError(
+                f"{search!r} is a fixed policy, for --policy; the search is {namesake!r}."
+            )
         search, policy = None, search
     if data is not None:
         config.data.source = os.fspath(data)

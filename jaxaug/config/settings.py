@@ -1,4 +1,4 @@
-"""Every field of a config, with its type, limits and default. docs/configs.md explains them.
+"""Every field of a config, with its type, limits and default. docs/runs.md explains them.
 
 `None` means that the value follows from the data and the device: see `automatic.py`.
 """
@@ -45,6 +45,7 @@ class Train(Record, frozen=True):
     nesterov: bool = True
     clip_norm: NonNegative = 5.0
     label_smoothing: Fraction = 0.0
+    with_validation: bool = False
 
 
 class Policy(Record, frozen=True):

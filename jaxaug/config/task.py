@@ -1,5 +1,6 @@
 """Builds what a search needs from resolved settings and the data."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -10,24 +11,38 @@ from jaxaug import data, models, replicas
 from jaxaug.config.settings import Settings
 from jaxaug.learner import Learner, Preprocess, Recipe
 from jaxaug.policies import Policy, Schedule
-from jaxaug.search import Task
+from jaxaug.search.base import Architecture, Task
 
 _STATISTICS_PIXELS = 1 << 22
 
 
-def load_data(settings: Settings, largest_side: int | None = None) -> data.Dataset:
+def load_data(
+    settings: Settings, largest_side: int | None = None, outline: bool = False
+) -> data.Dataset:
     options = msgspec.structs.asdict(settings.data)
     for name in ("pad", "flip", "cutout"):
         del options[name]
     return data.load(
         **options,
+        outline=outline,
         largest_side=largest_side or (128 if replicas.on_accelerator() else 64),
         memory=0 if settings.runtime.stream else replicas.memory_for_data(),
         progress=settings.runtime.progress,
     )
 
 
-def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedule) -> Task:
+def outline_data(settings: Settings, largest_side: int | None = None) -> data.Dataset:
+    """The data, or blank images of its published size if that would have to be downloaded."""
+    return load_data(settings, largest_side, outline=settings.data.dir is None)
+
+
+def make_task(
+    settings: Settings, dataset: data.Dataset, policy: Policy | Schedule, final: bool = False
+) -> Task:
+    """A `final` training follows `train.with_validation`."""
+    statistics = _statistics(dataset.train)
+    if final and settings.train.with_validation and dataset.val:
+        dataset = dataclasses.replace(dataset, train=dataset.train + dataset.val, val=None)
     # Resolved settings have no None left, which their types cannot say.
     train: Any = settings.train
     images: Any = settings.data
@@ -36,7 +51,7 @@ def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedu
     total_steps = max(1, round(train.epochs * steps_per_epoch))
     pixels = sum(math.prod(split.images.shape) for split in dataset.splits().values())
     learner = Learner(
-        Preprocess(*_statistics(dataset.train), images.pad, images.flip, images.cutout),
+        Preprocess(*statistics, images.pad, images.flip, images.cutout),
         Recipe(
             learning_rate=train.learning_rate,
             weight_decay=train.weight_decay,
@@ -62,6 +77,8 @@ def make_task(settings: Settings, dataset: data.Dataset, policy: Policy | Schedu
         settings.seed,
         settings.runtime.placement,
         settings.runtime.stream or pixels > replicas.memory_for_data(),
+        Architecture(model.name, model.width, model.dtype),
+        settings.data.split_seed,
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Shaped, UInt8, UInt64
 
-from jaxaug.data.pictures import Pictures
+from jaxaug.data.pictures import Pictures, concatenate
 from jaxaug.errors import InputError
 
 SPLITS = ("train", "val", "test")
@@ -43,6 +43,15 @@ class Split:
     def __getitem__(self, rows: Rows) -> "Split":
         names = None if self.names is None else self.names[rows]
         return Split(self.images[rows], self.labels[rows], self.digests[rows], names)
+
+    def __add__(self, other: "Split") -> "Split":
+        labels = np.concatenate([self.labels, other.labels])
+        digests = np.concatenate([self.digests, other.digests])
+        return Split(concatenate(self.images, other.images), labels, digests)
+
+    def sample(self, count: int, seed: int) -> "Split":
+        """A stratified sample of the images, in their order."""
+        return self[np.sort(stratified_order(self.labels, seed, spare=0)[:count])]
 
     def name(self, row: int) -> str:
         name = row if self.names is None else self.names[row]

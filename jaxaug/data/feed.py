@@ -1,5 +1,6 @@
 """Serves a split to the device, as chunks of batches."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -12,11 +13,26 @@ from jaxaug.data.dataset import Split
 
 
 class Chunk(NamedTuple):
-    """Images on the device, and the rows of them that make each batch. Row -1 is padding."""
+    """Images on the device, and the rows of them that make each batch. Row -1 is padding.
+
+    Replicas share the batches, unless there is an axis N that gives each its own.
+    """
 
     images: UInt8[Array, "rows H W C"]
     labels: Int[Array, " rows"]
-    batches: Int[Array, "steps B"]
+    batches: Int[Array, "steps *N B"]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """B, H and W."""
+        return self.batches.shape[-1], *self.images.shape[1:3]
+
+    def of(self, replica: Int[Array, ""]) -> "Chunk":
+        return self if self.batches.ndim == 2 else self._replace(batches=self.batches[:, replica])
+
+
+Subsets = Int[np.ndarray, "N rows"]
+"""For each replica, the rows of a split that it sees."""
 
 
 class Feed:
@@ -30,27 +46,41 @@ class Feed:
     ) -> None:
         self._split, self._batch_size, self._put = split, batch_size, put
         self.streams = streams or not isinstance(split.images, np.ndarray)
-        self._resident = None if self.streams else put((split.images, split.labels))
 
-    def training(self, seed: int, start: int, steps: int) -> Iterable[Chunk]:
-        batches = training_rows(len(self._split), self._batch_size, seed, start, steps)
-        return self._chunks(batches, (seed, start * self._batch_size))
+    def training(
+        self, seed: int, start: int, steps: int, subsets: Subsets | None = None
+    ) -> Iterable[Chunk]:
+        size = len(self._split) if subsets is None else subsets.shape[1]
+        batches = _within(subsets, training_rows(size, self._batch_size, seed, start, steps))
+        return self._chunks(batches, (seed, start * batches[0].size))
 
-    def evaluation(self) -> Iterable[Chunk]:
-        return self._chunks(evaluation_rows(len(self._split), self._batch_size), None)
+    def evaluation(self, subsets: Subsets | None = None) -> Iterable[Chunk]:
+        size = len(self._split) if subsets is None else subsets.shape[1]
+        return self._chunks(_within(subsets, evaluation_rows(size, self._batch_size)), None)
+
+    @functools.cached_property
+    def _resident(self) -> tuple[Array, Array]:
+        return self._put((self._split.images, self._split.labels))
 
     def _chunks(self, batches: np.ndarray, crops: tuple[int, int] | None) -> Iterable[Chunk]:
-        if self._resident is None:
+        if self.streams:
             return self._streamed(batches, crops)
-        return [Chunk(*self._resident, batches=self._put(batches))]  # type: ignore[misc]
+        return [Chunk(*self._resident, self._put(batches))]
 
     def _streamed(self, batches: np.ndarray, crops: tuple[int, int] | None) -> Iterator[Chunk]:
-        images, rows, batch = self._split.images, batches.ravel(), batches.shape[1]
+        images, rows, batch = self._split.images, batches.ravel(), batches[0].size
         size = batch * stream.steps_per_chunk(len(batches), batch * math.prod(images.shape[1:]))
         for index, pixels in enumerate(stream.decoded(images, rows, size, crops)):
             own = rows[index * size :][:size]
-            places = np.where(own < 0, -1, np.arange(len(own), dtype=np.int32)).reshape(-1, batch)
+            places = np.where(own < 0, -1, np.arange(len(own), dtype=np.int32))
+            places = places.reshape(-1, *batches.shape[1:])
             yield self._put(Chunk(pixels, self._split.labels[own], places))  # type: ignore[arg-type]
+
+
+def _within(subsets: Subsets | None, batches: np.ndarray) -> np.ndarray:
+    if subsets is None:
+        return batches
+    return np.where(batches < 0, -1, subsets[:, batches]).swapaxes(0, 1).astype(np.int32)
 
 
 def training_rows(size: int, batch: int, seed: int, start: int, steps: int) -> np.ndarray:

@@ -83,6 +83,27 @@ class InMemory:
 
 
 @dataclasses.dataclass(frozen=True)
+class Chained:
+    first: Store
+    second: Store
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def name(self, number: int) -> str:
+        store, number = self._find(number)
+        return store.name(number)
+
+    def open(self, number: int) -> Image.Image:
+        store, number = self._find(number)
+        return store.open(number)
+
+    def _find(self, number: int) -> tuple[Store, int]:
+        later = number - len(self.first)
+        return (self.first, number) if later < 0 else (self.second, later)
+
+
+@dataclasses.dataclass(frozen=True)
 class Pictures:
     """Stands in for a uint8[N, H, W, C] array: index it with rows, or `np.asarray` it to decode."""
 
@@ -124,3 +145,13 @@ class Pictures:
         with ThreadPoolExecutor(host.cores()) as pool:
             list(pool.map(fill, np.array_split(np.arange(len(self)), 4 * host.cores())))
         return pixels
+
+
+def concatenate(first: np.ndarray | Pictures, second: np.ndarray | Pictures) -> Any:
+    """Joins two splits' images, without decoding any."""
+    if not isinstance(first, Pictures):
+        return np.concatenate([first, second])
+    if not isinstance(second, Pictures):
+        second = Pictures.of(InMemory(second), first.framing)
+    numbers = np.concatenate([first.numbers, len(first.store) + second.numbers])
+    return Pictures(Chained(first.store, second.store), numbers, first.framing)

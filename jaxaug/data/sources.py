@@ -10,7 +10,8 @@ import numpy as np
 from jaxaug import files
 from jaxaug.data.arrays import read_npz
 from jaxaug.data.catalog import CATALOG, KNOWN_FILES
-from jaxaug.data.dataset import Dataset, Split, hold_out, stratified_order
+from jaxaug.data.catalog.outlines import OUTLINES
+from jaxaug.data.dataset import Dataset, Split, hold_out
 from jaxaug.data.folder import read_folder
 from jaxaug.data.options import ReadOptions
 from jaxaug.data.pictures import InMemory, Pictures
@@ -41,14 +42,18 @@ def load(
     val_size: float | None = None,
     test_size: float | None = None,
     train_size: float | None = None,
+    outline: bool = False,
     **reading: Any,
 ) -> Dataset:
     """Reads a data set and makes the splits that it lacks.
 
-    The arguments are the fields of `config.data`; `reading` are those of `ReadOptions`.
+    The arguments are the fields of `config.data`; `reading` are those of `ReadOptions`. With
+    `outline`, a named data set that has to be downloaded is blank images of its published size.
     """
     options = ReadOptions(**reading)
-    dataset, seed = _read(str(source), options), options.split_seed
+    blank = OUTLINES.get(str(source)) if outline else None
+    dataset = blank.blank(options) if blank else _read(str(source), options)
+    seed = options.split_seed
     train, val, test = dataset.train, dataset.val, dataset.test
     for field, size, given in (("test_size", test_size, test), ("val_size", val_size, val)):
         if size is not None and given is not None:
@@ -105,7 +110,7 @@ def _reduced(train: Split, size: float, classes: int, seed: int) -> Split:
             f"data.train_size={size:g} must keep from {classes} images, one a class, to the "
             f"{len(train)} that there are."
         )
-    return train[np.sort(stratified_order(train.labels, seed, spare=0)[:count])]
+    return train.sample(count, seed)
 
 
 def _framed(split: Split, options: ReadOptions) -> Split:

@@ -1,6 +1,7 @@
 """The only SGD loop, written for one replica. It is handed plans, and knows no policy."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from jaxaug.data.feed import Chunk
 from jaxaug.learner.optimizer import Recipe
 from jaxaug.learner.preprocess import Preprocess
 from jaxaug.models import Model, Weights
-from jaxaug.ops.executor import Plan
+from jaxaug.ops.executor import Plan, execute
 from jaxaug.trees import static
 
 Planner = Callable[[Any, Int[Array, ""]], tuple[Any, Plan]]
@@ -103,18 +104,38 @@ class Learner:
         weights = Weights(optax.apply_updates(params, updates), stats)
         return TrainState(weights, optimizer, state.step + 1), loss
 
-    def evaluate(self, weights: Weights, chunk: Chunk) -> Scores:
-        """Scores a chunk, whose index -1 pads the last batch."""
+    def evaluate(
+        self,
+        weights: Weights,
+        chunk: Chunk,
+        planner: Callable[[Int[Array, ""]], Plan] | None = None,
+        tries: int = 1,
+    ) -> Scores:
+        """Scores a chunk, whose index -1 pads the last batch.
 
-        def add(scores: Scores, indices: Int[Array, " B"]) -> tuple[Scores, None]:
-            rows = jnp.maximum(indices, 0)
-            inputs, labels = self.preprocess.normalize(take(chunk.images, rows)), chunk.labels[rows]
+        `planner(number)` gives the plan of each batch that is scored. With several `tries`, each
+        image is augmented that many times: it has its least loss, and is right if any try is.
+        """
+
+        def attempt(rows: Int[Array, " B"], number: Int[Array, ""]) -> tuple[Array, Array]:
+            images, labels = take(chunk.images, rows), chunk.labels[rows]
+            inputs = self.preprocess.normalize(
+                execute(images, planner(number)) if planner else images
+            )
             logits, _ = with_fast_convolutions(self.model.apply, weights, inputs, None)
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-            each = Scores(jnp.ones_like(loss), logits.argmax(-1) == labels, loss)
-            member = (indices >= 0)[:, None] & (labels[:, None] == jnp.arange(logits.shape[-1]))
+            return logits.argmax(-1) == labels, loss
+
+        def add(scores: Scores, batch: tuple[Array, Array]) -> tuple[Scores, None]:
+            indices, numbers = batch
+            rows = jnp.maximum(indices, 0)
+            right, loss = jax.lax.map(functools.partial(attempt, rows), numbers)
+            each = Scores(jnp.ones(len(rows)), right.any(0), loss.min(0))
+            classes = jnp.arange(self.model.num_classes)
+            member = (indices >= 0)[:, None] & (chunk.labels[rows][:, None] == classes)
             sums = (jnp.where(member, x[:, None], 0).sum(0) for x in each)
             return jax.tree.map(jnp.add, scores, Scores(*sums)), None
 
         zeros = jnp.zeros(self.model.num_classes, jnp.float32)
-        return jax.lax.scan(add, Scores(zeros, zeros, zeros), chunk.batches)[0]
+        numbers = jnp.arange(len(chunk.batches) * tries).reshape(-1, tries)
+        return jax.lax.scan(add, Scores(zeros, zeros, zeros), (chunk.batches, numbers))[0]

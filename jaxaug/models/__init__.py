@@ -7,13 +7,16 @@ import jax.numpy as jnp
 
 from jaxaug.errors import InputError, lookup
 from jaxaug.models.adapter import Factory, Model, Weights, adapt, arguments_of
-from jaxaug.models.resnet import ResNet18
+from jaxaug.models.resnet import STAGES, ResNet
 from jaxaug.models.small import SmallNet
 from jaxaug.models.wide_resnet import WideResNet
 
 __all__ = ["Factory", "Model", "Weights", "build", "names", "register"]
 
-_BUILT_IN: dict[str, Factory] = {"small": SmallNet, "resnet18": ResNet18}
+_BUILT_IN: dict[str, Factory] = {
+    "small": SmallNet,
+    **{f"resnet{depth}": functools.partial(ResNet, depth) for depth in STAGES},
+}
 _REGISTERED: dict[str, Factory] = {}
 
 

@@ -13,13 +13,15 @@ from jaxaug.policies.fixed import (
     uniform,
     uniform_augment,
 )
-from jaxaug.policies.policy import Policy, Schedule, from_spec
-from jaxaug.spec.policy import Choice, Step
+from jaxaug.policies.policy import Candidates, Policy, Schedule, from_spec
+from jaxaug.spec.policy import Choice, Stage, Step
 
 __all__ = [
+    "Candidates",
     "Choice",
     "Policy",
     "Schedule",
+    "Stage",
     "Step",
     "augment",
     "auto_augment",

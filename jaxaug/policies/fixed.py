@@ -69,10 +69,17 @@ def rand_augment(
     """
     others = ("google", "timm", "timm_increasing")
     space = _convention("randaugment", convention, others).without(exclude)
+    stage = rand_augment_stage(space, num_ops, magnitude, probability)
+    return _single(space.describe(stage, **look))
+
+
+def rand_augment_stage(
+    space: Space, num_ops: int, magnitude: float, probability: float | None = None
+) -> Stage:
     if probability is None:
         probability = 0.5 if space.name.startswith("randaugment_timm") else 1.0
-    choices = [Choice((scale.step(magnitude, probability),)) for scale in space.scales]
-    return _build(space, choices, num_ops, look)
+    choices = tuple(Choice((scale.step(magnitude, probability),)) for scale in space.scales)
+    return Stage(choices, schema.parse(num_ops, schema.Natural, "num_ops"))
 
 
 def trivial_augment(

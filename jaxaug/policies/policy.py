@@ -1,7 +1,9 @@
 """A policy as a pytree. It samples a plan for each image, and never touches pixels."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
 import jax
@@ -11,10 +13,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxaug import files
 from jaxaug.backend import rank, take
+from jaxaug.errors import lookup
 from jaxaug.ops import kinds
 from jaxaug.ops.executor import Plan
 from jaxaug.spec import policy_file, units
 from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Sign, Stage, Step, rgb
+from jaxaug.spec.space import Space
 from jaxaug.trees import static
 
 _SIGNS = get_args(Sign)
@@ -126,13 +130,33 @@ class Schedule(_Exportable):
 
     def at(self, progress: ArrayLike) -> Policy:
         """The policy in force at a fraction of training, from 0 to 1, which may be traced."""
-        index = jnp.sum(self.ends[:-1] <= progress)
-        return jax.tree.map(lambda field: jnp.asarray(field)[index], self.stages)
+        return _row(self.stages, jnp.sum(self.ends[:-1] <= progress))
 
     def to_spec(self) -> PolicySpec:
         stages = jax.device_get(self.stages)
         each = [jax.tree.map(lambda f, i=i: f[i], stages) for i in range(len(self.ends))]
         return _to_spec(each, [_decimal(end) for end in np.asarray(self.ends)])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidates:
+    """A policy for each replica. Every array in `policies` has a leading replica axis."""
+
+    policies: Policy
+
+    @classmethod
+    def of(cls, space: Space, stages: Sequence[Stage], max_draws: int = 1) -> "Candidates":
+        """Candidates of one space and shape share a compiled program, whichever ops they use."""
+        spec = PolicySpec((Stage((Choice(()),)),), space.name, space.fill, space.sampling)
+        return cls(_stacked(spec, stages, space.ops, max_draws))
+
+    def __getitem__(self, replica: ArrayLike) -> Policy:
+        return _row(self.policies, replica)
+
+
+def _row(policies: Policy, index: ArrayLike) -> Policy:
+    return jax.tree.map(lambda field: jnp.asarray(field)[index], policies)
 
 
 def _unit_interval(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
@@ -148,38 +172,39 @@ def _categorical(bits: UInt32[Array, "..."], weights: Float[Array, " K"]) -> Int
 def from_spec(spec: PolicySpec) -> Policy | Schedule:
     """The pytree for a description: a `Policy` if it has one stage, else a `Schedule`."""
     spec.require_ops(kinds.REGISTRY, "jaxaug.ops.register")
-    names = ["identity", *sorted({step.op for _, step in spec.steps()} - {"identity"})]
-    count = max(len(stage.choices) for stage in spec.stages)
-    length = max(len(choice.steps) for stage in spec.stages for choice in stage.choices)
-
-    weights: Any = np.zeros((len(spec.stages), count), np.float32)
-    table = np.zeros((len(Steps._fields), *weights.shape, length))
-    table[0] = _ABSENT
-    for i, stage in enumerate(spec.stages):
-        largest = max(choice.weight for choice in stage.choices)
-        scale = 1.0 if 1e-12 < largest < 1e12 else largest  # Keeps the weights within float32.
-        for j, choice in enumerate(stage.choices):
-            weights[i, j] = choice.weight / scale
-            for k, step in enumerate(choice.steps):
-                table[:, i, j, k] = _encode(step, names)
-    types = (np.int32, np.float32, np.float32, np.int32, np.int32, np.float32)
-    steps = Steps._make(field.astype(kind) for field, kind in zip(table, types, strict=True))
-    draws: Any = np.array([stage.draws for stage in spec.stages], np.int32)
-    fill: Any = np.array([rgb(spec.fill)] * len(spec.stages), np.int32)
-    stages = Policy(
-        weights,
-        steps,
-        draws,
-        fill,
-        tuple(kinds.REGISTRY[name] for name in names),
-        max(stage.draws for stage in spec.stages),
-        spec.sampling,
-        spec.space,
-    )
+    used = {step.op for _, step in spec.steps()}
+    stages = _stacked(spec, spec.stages, used, max(stage.draws for stage in spec.stages))
     if len(spec.stages) == 1:
         return jax.device_put(jax.tree.map(lambda field: field[0], stages))
     ends = np.array([stage.until for stage in spec.stages], np.float32)
     return jax.device_put(Schedule(stages, ends))  # type: ignore[arg-type]
+
+
+def _stacked(look: PolicySpec, stages: Sequence[Stage], ops: Iterable[str], draws: int) -> Policy:
+    """The stages as rows of one policy's arrays, with the space, fill and sampling of `look`."""
+    names = ["identity", *sorted(set(ops) - {"identity"})]
+    count = max(len(stage.choices) for stage in stages)
+    length = max(len(choice.steps) for stage in stages for choice in stage.choices)
+
+    weights: Any = np.zeros((len(stages), count), np.float32)
+    numbers = np.zeros((*weights.shape, length), np.int32)
+    distinct: dict[Step | None, int] = {None: 0}
+    for i, stage in enumerate(stages):
+        own = np.array([choice.weight for choice in stage.choices])
+        # Keeps the weights within float32.
+        weights[i, : len(own)] = own if 1e-12 < own.max() < 1e12 else own / own.max()
+        numbers[i, : len(own)] = [
+            [distinct.setdefault(step, len(distinct)) for step in choice.steps]
+            + [0] * (length - len(choice.steps))
+            for choice in stage.choices
+        ]
+    table = np.array([_encode(s, names) if s else (_ABSENT, 0, 0, 0, 0, 0) for s in distinct])
+    types = (np.int32, np.float32, np.float32, np.int32, np.int32, np.float32)
+    steps = Steps._make(row.astype(kind)[numbers] for row, kind in zip(table.T, types, strict=True))
+    each: Any = np.array([stage.draws for stage in stages], np.int32)
+    fill: Any = np.array([rgb(look.fill)] * len(stages), np.int32)
+    known = tuple(lookup(kinds.REGISTRY, name, "op") for name in names)
+    return Policy(weights, steps, each, fill, known, draws, look.sampling, look.space)
 
 
 def _encode(step: Step, names: list[str]) -> tuple[float, ...]:
@@ -188,22 +213,29 @@ def _encode(step: Step, names: list[str]) -> tuple[float, ...]:
     return names.index(step.op), *step.bounds, unit, _SIGNS.index(step.sign), step.probability
 
 
-def _decode(policy: Policy, op: int, low: Any, high: Any, unit: int, sign: int, p: Any) -> Step:
+def _decode(policy: Policy, *fields: float) -> Step:
+    op, low, high, unit, sign, p = fields
+    name, unit, sign = policy.ops[int(op)].name, int(unit), int(sign)
     if unit == _NO_MAGNITUDE:
-        return Step(policy.ops[op].name, probability=_decimal(p))
+        return Step(name, probability=_decimal(p))
     magnitude = _decimal(low) if low == high else (_decimal(low), _decimal(high))
     length_unit = units.LENGTH_UNITS[unit] if unit else None
-    return Step(policy.ops[op].name, magnitude, length_unit, _SIGNS[sign], _decimal(p))
+    return Step(name, magnitude, length_unit, _SIGNS[sign], _decimal(p))
 
 
 def _to_spec(policies: list[Policy], ends: list[float]) -> PolicySpec:
+    decode = functools.cache(functools.partial(_decode, policies[0]))
+
+    @functools.cache  # The stages of a long schedule often differ only in their weights.
+    def rows(table: bytes) -> list[tuple[Step, ...]]:
+        fields = np.frombuffer(table).reshape(*policies[0].steps.op.shape, len(Steps._fields))
+        return [tuple(decode(*s) for s in row if s[0] != _ABSENT) for row in fields.tolist()]
+
     stages = []
     for policy, end in zip(jax.device_get(policies), ends, strict=True):
-        choices = []
-        for weight, *row in zip(policy.weights, *policy.steps, strict=True):
-            steps = [_decode(policy, *s) for s in zip(*row, strict=True) if s[0] != _ABSENT]
-            if steps or weight:
-                choices.append(Choice(tuple(steps), _decimal(weight)))
+        steps = rows(np.stack(policy.steps, -1, dtype=np.float64).tobytes())
+        weights = policy.weights.astype(np.float32).astype(str).astype(float).tolist()
+        choices = [Choice(*pair) for pair in zip(steps, weights, strict=True) if any(pair)]
         stages.append(Stage(tuple(choices), int(policy.draws), end))
     red, green, blue = np.asarray(policies[0].fill).tolist()
     fill = red if red == green == blue else (red, green, blue)

@@ -17,15 +17,53 @@ from jaxaug.errors import InputError
 VERSION = 1
 
 
+class Log:
+    """A file of JSON lines, each with its `round`. A last line that was cut short is ignored."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def append(self, line: dict[str, Any]) -> None:
+        with self.path.open("a", encoding="utf-8") as log:
+            log.write(json.dumps(_finite(line)) + "\n")
+            log.flush()
+            os.fsync(log.fileno())  # No checkpoint may be ahead of the log.
+
+    def read(self) -> list[dict[str, Any]]:
+        return [self._parse(line) for line in self._lines()]
+
+    def last(self) -> dict[str, Any]:
+        return next(map(self._parse, reversed(self._lines())), {})
+
+    def rewind(self, rounds: int) -> None:
+        if self.path.exists():
+            kept = itertools.takewhile(
+                lambda x: self._parse(x)["round"] <= rounds, self._lines()[:rounds]
+            )
+            os.truncate(self.path, sum(len(line) + 1 for line in kept))
+
+    def _lines(self) -> list[bytes]:
+        return self.path.read_bytes().split(b"\n")[:-1] if self.path.exists() else []
+
+    def _parse(self, line: bytes) -> dict[str, Any]:
+        try:
+            return json.loads(line)
+        except ValueError as error:
+            raise InputError(f"{self.path} has a line that is not JSON: {error}.") from None
+
+
 class RunDirectory:
     def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
         self.data = self.path / "data.json"
-        self.metrics = self.path / "metrics.jsonl"
+        self.metrics = Log(self.path / "metrics.jsonl")
+        self.history = Log(self.path / "history.jsonl")
         self.checkpoints = self.path / "checkpoints"
+        self.retraining = self.path / "retraining"
         self.weights = self.path / "weights.npz"
         self.policy = self.path / "policy.json"
+        self.schedule = self.path / "schedule.json"
         self.result = self.path / "result.json"
 
     @contextlib.contextmanager
@@ -49,7 +87,8 @@ class RunDirectory:
 
         A run that failed before its first checkpoint has nothing to lose, and does not count.
         """
-        ours = (self.data, self.metrics, self.checkpoints, self.weights, self.policy, self.result)
+        ours = [self.data, self.metrics.path, self.history.path, self.checkpoints, self.retraining]
+        ours += [self.weights, self.policy, self.schedule, self.result]
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
             if taken := [path.name for path in (self.config, *ours) if path.exists()]:
@@ -68,20 +107,10 @@ class RunDirectory:
     def store_config(self, config: dict[str, Any]) -> None:
         write_json(self.config, {"run_format": VERSION, **config})
 
-    def rewind_log(self, rounds: int) -> None:
+    def rewind(self, rounds: int) -> None:
         """Drops the lines past a checkpoint. Those rounds run again, and write the same lines."""
-        with self.metrics.open("a+b") as log:
-            log.seek(0)
-            log.truncate(sum(map(len, itertools.islice(log, rounds))))
-
-    def last_logged(self) -> dict[str, Any]:
-        return json.loads(self.metrics.read_bytes().splitlines()[-1])
-
-    def log(self, line: dict[str, Any]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as log:
-            log.write(json.dumps(_finite(line)) + "\n")
-            log.flush()
-            os.fsync(log.fileno())  # No checkpoint may be ahead of the log.
+        self.metrics.rewind(rounds)
+        self.history.rewind(rounds)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -2,13 +2,37 @@
 
 from jaxaug.errors import InputError, lookup
 from jaxaug.schema import Record
-from jaxaug.search.base import Outcome, RoundRunner, Search, Task
+from jaxaug.search.autoaugment import AutoAugment
+from jaxaug.search.base import Outcome, RoundRunner, Search, Task, Workload
+from jaxaug.search.children import ChildOptions, Children
+from jaxaug.search.fast_autoaugment import FastAutoAugment
 from jaxaug.search.ohl import Ohl
+from jaxaug.search.pba import Pba
 from jaxaug.search.plain import Plain
+from jaxaug.search.randaugment import RandAugment
 
-__all__ = ["Outcome", "Record", "RoundRunner", "Search", "Task", "get", "names", "register"]
+__all__ = [
+    "ChildOptions",
+    "Children",
+    "Outcome",
+    "Record",
+    "RoundRunner",
+    "Search",
+    "Task",
+    "Workload",
+    "get",
+    "names",
+    "register",
+]
 
-_BUILT_IN: dict[str, type[Search]] = {"none": Plain, "ohl": Ohl}
+_BUILT_IN: dict[str, type[Search]] = {
+    "none": Plain,
+    "ohl": Ohl,
+    "autoaugment": AutoAugment,
+    "fast_autoaugment": FastAutoAugment,
+    "pba": Pba,
+    "randaugment": RandAugment,
+}
 _REGISTERED: dict[str, type[Search]] = {}
 
 

@@ -1,14 +1,17 @@
 """What a search is given, and what it must provide."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import jax
+import msgspec
 
 from jaxaug import replicas
 from jaxaug.data.dataset import Split
 from jaxaug.data.feed import Chunk, Feed
+from jaxaug.errors import InputError
 from jaxaug.learner import Learner
 from jaxaug.models import Weights
 from jaxaug.policies import Policy, Schedule
@@ -17,6 +20,17 @@ from jaxaug.search.population import Population
 
 T = TypeVar("T")
 Metrics = dict[str, Any]
+
+MAX_REPLICAS = 1024
+Replicas = Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)]
+Trials = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    name: str = "small"
+    width: int | None = None
+    dtype: str = "float32"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +49,9 @@ class Task:
     placement: replicas.PlacementName = "auto"
     streams: bool = False
     """Whether the images are too many to stay on the device."""
+    architecture: Architecture = Architecture()
+    """What the learner's model was built from."""
+    split_seed: int = 0
 
     @property
     def rounds(self) -> int:
@@ -47,10 +64,28 @@ class Task:
         """The steps of the first `index` rounds. The last round takes what is left."""
         return min(index * self.steps_per_round, self.total_steps)
 
+    def span(self, index: int) -> tuple[int, int]:
+        """A round's first step, and its number of steps."""
+        return self.steps_before(index), self.steps_before(index + 1) - self.steps_before(index)
+
+    def require_validation(self) -> None:
+        if self.val is None:
+            raise InputError("The search's reward needs validation images, but data.val_size is 0.")
+
 
 class Outcome(NamedTuple):
     policy: Policy | Schedule
-    weights: Weights
+    weights: Weights | None = None
+    """Without weights, the run goes on to train its model under the policy."""
+
+
+class Workload(NamedTuple):
+    """What a search runs, from which a dry run estimates its time and memory."""
+
+    task: Task
+    replicas: int = 1
+    images_scored: int = 0
+    retrains: bool = False
 
 
 class Search(Protocol):
@@ -58,6 +93,8 @@ class Search(Protocol):
 
     `step` must depend on nothing but its arguments, and its state must be a pytree of arrays: the
     host loop stores that state and resumes from it. Metrics with a true `diverged` stop the run.
+    A `history`, the progress at which a round began and the weights of its policy's choices, goes
+    to `schedule.json`. A search may also have a `workload`, for dry runs.
     """
 
     Options: ClassVar[type[Record]]
@@ -79,19 +116,29 @@ class Search(Protocol):
 
 
 class RoundRunner:
-    """Holds a task's data on the devices of N replicas, and runs its rounds."""
+    """Holds a task's data on the devices of N replicas, and runs its rounds.
+
+    Nothing is put on a device before it is used.
+    """
 
     def __init__(self, task: Task, count: int) -> None:
         self.task = task
         self.placement = replicas.place(count, task.placement, task.learner.model.parameters)
-        self.population = Population.create(task.learner, task.seed, self.placement)
         self.train = task.feed(task.train, self.placement)
         self.val = task.feed(task.val, self.placement) if task.val else None
 
+    @functools.cached_property
+    def population(self) -> Population:
+        return Population.create(self.task.learner, self.task.seed, self.placement)
+
+    @property
+    def workload(self) -> Workload:
+        count = self.placement.count
+        return Workload(self.task, count, self.task.rounds * count * len(self.task.val or ()))
+
     def chunks(self, index: int) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         """The training and the validation data of a round."""
-        start, stop = self.task.steps_before(index), self.task.steps_before(index + 1)
-        train = self.train.training(self.task.seed, start, stop - start)
+        train = self.train.training(self.task.seed, *self.task.span(index))
         return train, self.val.evaluation() if self.val else []
 
     def run(self, round_: Callable[..., T], index: int, *args: Any) -> T:

@@ -1,13 +1,13 @@
 """OHL-Auto-Aug (Lin et al., arXiv 1905.07373). docs/ohl.md maps its equations to functions."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import msgspec
 import optax
 from jaxtyping import Array, Float
 
@@ -18,13 +18,20 @@ from jaxaug.learner import Scores, TrainState
 from jaxaug.replicas import take
 from jaxaug.schema import NonNegative, Record
 from jaxaug.search import reinforce
-from jaxaug.search.base import Metrics, Outcome, RoundRunner, Task
-from jaxaug.search.population import Population, Trained, healthy, validation_metrics
+from jaxaug.search.base import Metrics, Outcome, Replicas, RoundRunner, Task
+from jaxaug.search.population import (
+    Population,
+    Reward,
+    Trained,
+    healthy,
+    rewards_of,
+    validation_metrics,
+)
 from jaxaug.trees import static
 
-MAX_REPLICAS = 1024
+MOST_HISTORY = 1 << 22
+"""The weights that a schedule may hold. A longer or wider search keeps only every few rounds'."""
 ThetaOptimizer = Literal["adam", "sgd"]
-Reward = Literal["accuracy", "balanced_accuracy", "loss"]
 
 
 class OhlState(NamedTuple):
@@ -59,7 +66,7 @@ class Rule:
 class Ohl:
     class Options(Record, frozen=True):
         eta_theta: NonNegative = 0.05
-        num_replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] = 8
+        num_replicas: Replicas = 8
         estimator: Literal["reinforce"] = "reinforce"
         baseline: reinforce.Baseline = "mean"
         optimizer: ThetaOptimizer = "adam"
@@ -77,21 +84,23 @@ class Ohl:
                 )
 
     def __init__(self, task: Task, options: Options) -> None:
-        if task.val is None:
-            raise InputError("OHL's reward needs validation images, but data.val_size is 0.")
+        task.require_validation()
         self.rounds = task.rounds
         pairs = policies.ordered_pairs(options.space or "ohl", exclude=options.exclude)
         self.runner = RoundRunner(task, options.num_replicas)
-        self.rule = self.runner.placement.put(
-            Rule(
-                pairs,
-                float(options.eta_theta),
-                options.link,
-                options.baseline,
-                options.optimizer,
-                options.reward,
-            )
+        self.workload = self.runner.workload
+        self._rule = Rule(
+            pairs,
+            float(options.eta_theta),
+            options.link,
+            options.baseline,
+            options.optimizer,
+            options.reward,
         )
+
+    @functools.cached_property
+    def rule(self) -> Rule:
+        return self.runner.placement.put(self._rule)
 
     def init(self) -> OhlState:
         theta = jnp.zeros((math.isqrt(len(self.rule.pairs.weights)),) * 2)
@@ -100,7 +109,11 @@ class Ohl:
         return self.runner.placement.put(state)
 
     def step(self, state: OhlState, index: int) -> tuple[OhlState, Metrics]:
-        return self.runner.run(ohl_round, index, self.rule, state)
+        state, metrics = self.runner.run(ohl_round, index, self.rule, state)
+        task, weights = self.runner.task, metrics.pop("weights")
+        if index % math.ceil(self.rounds * len(weights) / MOST_HISTORY) == 0:
+            metrics["history"] = (task.steps_before(index) / task.total_steps, weights)
+        return state, metrics
 
     def export(self, state: OhlState) -> Outcome:
         return Outcome(self.rule.policy(state.theta), state.shared.weights)
@@ -129,7 +142,7 @@ def conclude(
 ) -> tuple[OhlState, Metrics]:
     """Moves θ up the REINFORCE gradient, and keeps the best replica that has not diverged."""
     fit = healthy(trained, scores)
-    rewards = -scores.loss if rule.reward == "loss" else getattr(scores, rule.reward)
+    rewards = rewards_of(scores, rule.reward)
     best = jnp.argmax(jnp.where(fit, rewards, -jnp.inf))
 
     mean = rewards.mean(where=fit)
@@ -146,6 +159,7 @@ def conclude(
         "best_replica": best,
         "entropy": jax.scipy.special.entr(p).sum(),
         "marginals": p.sum(axis=1),
+        "weights": rule.policy(state.theta).weights,
         "diverged": ~fit.any(),
     }
     return OhlState(take(trained.states, best), theta, optimizer, average), metrics

@@ -17,20 +17,21 @@ class Plain:
 
     def __init__(self, task: Task, options: Options) -> None:
         self.rounds = task.rounds
-        self._runner = RoundRunner(task, 1)
-        self._policy = self._runner.placement.put(task.policy)
+        self.runner = RoundRunner(task, 1)
+        self.workload = self.runner.workload
+        self._policy = self.runner.placement.put(task.policy)
 
     def init(self) -> TrainState:
-        return self._runner.population.init()
+        return self.runner.population.init()
 
     def step(self, state: TrainState, index: int) -> tuple[TrainState, Metrics]:
-        return self._runner.run(plain_round, index, self._policy, state)
+        return self.runner.run(plain_round, index, self._policy, state)
 
     def export(self, state: TrainState) -> Outcome:
         return Outcome(self._policy, state.weights)
 
     def images_trained(self, rounds: int) -> int:
-        return self._runner.images_trained(rounds)
+        return self.runner.images_trained(rounds)
 
 
 def plain_round(

@@ -1,8 +1,9 @@
-"""N replicas of one learner, which differ only in the augmentations that they draw."""
+"""N replicas of one learner, which differ in the augmentations that they draw."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,13 @@ from jaxaug.data.feed import Chunk
 from jaxaug.learner import Learner, Scores, TrainState
 from jaxaug.models import Weights
 from jaxaug.ops.executor import Plan
-from jaxaug.policies import Policy, Schedule
+from jaxaug.policies import Candidates, Policy, Schedule
 from jaxaug.replicas import Placement
 
 _INIT, _SHARED, _DRAWS = range(3)  # The independent streams of a run's seed.
+
+Policies = Policy | Schedule | Candidates
+Reward = Literal["accuracy", "balanced_accuracy", "loss"]
 
 
 class Trained(NamedTuple):
@@ -48,10 +52,8 @@ class Population:
         current = policy.at(step / self.learner.recipe.total_steps)
         return current.sample(jax.random.fold_in(key, step), *shape)
 
-    def train(
-        self, states: TrainState, policy: Policy | Schedule, chunks: Iterable[Chunk]
-    ) -> Trained:
-        """Runs every replica's inner loop over the same batches, crops, flips and dropout."""
+    def train(self, states: TrainState, policy: Policies, chunks: Iterable[Chunk]) -> Trained:
+        """Runs every replica's inner loop, with the same crops, flips and dropout."""
         counts, total, steps = 0, 0.0, 0
         for chunk in chunks:
             jax.block_until_ready(total)  # Or streamed chunks would queue up on the device.
@@ -59,45 +61,71 @@ class Population:
             counts, total, steps = counts + drawn, total + loss, steps + len(chunk.batches)
         return Trained(states, jnp.asarray(counts), jnp.asarray(total) / steps)
 
-    def evaluate(self, weights: Weights, chunks: Iterable[Chunk]) -> Scores:
-        """Each replica's scores on the same images."""
-        total = None
+    def evaluate(
+        self,
+        weights: Weights,
+        chunks: Iterable[Chunk],
+        candidates: Candidates | None = None,
+        tries: int = 1,
+    ) -> Scores:
+        """Each replica's scores, on the images as they are or under its candidate policy.
+
+        Every candidate of a replica gets the same random numbers, so that luck does not rank them.
+        """
+        total, before = None, 0
         for chunk in chunks:
             jax.block_until_ready(total)
-            scores = self._evaluate(weights, chunk)
+            scores = self._evaluate(weights, chunk, candidates, before, tries)
             total = scores if total is None else jax.tree.map(jnp.add, total, scores)
+            before += len(chunk.batches) * tries
         assert total is not None
         return total
 
     @jax.jit
-    def _train(self, states: TrainState, policy: Policy | Schedule, chunk: Chunk) -> tuple:
+    def _train(self, states: TrainState, policy: Policies, chunk: Chunk) -> tuple:
         numbers = jnp.arange(self.placement.count)
         return self.placement.update(_inner_loop, (self, policy, chunk), states, numbers)
 
-    @jax.jit
-    def _evaluate(self, weights: Weights, chunk: Chunk) -> Scores:
-        return self.placement.map(_score, (self.learner, chunk), weights)
+    @functools.partial(jax.jit, static_argnums=5)
+    def _evaluate(
+        self, weights: Weights, chunk: Chunk, candidates: Candidates | None, before: int, tries: int
+    ) -> Scores:
+        own = (weights, jnp.arange(self.placement.count))
+        score = functools.partial(_score, tries=tries)
+        return self.placement.map(score, (self, chunk, candidates, before), own)
 
 
 def _inner_loop(
-    shared: tuple[Population, Policy | Schedule, Chunk], state: TrainState, replica: Array
+    shared: tuple[Population, Policies, Chunk], state: TrainState, replica: Array
 ) -> tuple[TrainState, tuple[Array, Array]]:
-    population, policy, chunk = shared
-    shape = (chunk.batches.shape[1], *chunk.images.shape[1:3])
+    population, given, chunk = shared
+    policy = given[replica] if isinstance(given, Candidates) else given
 
     def planner(counts: Array, step: Array) -> tuple[Array, Plan]:
-        plan, choices = population.plan(policy, replica, step, shape)
+        plan, choices = population.plan(policy, replica, step, chunk.batch_shape)
         return counts.at[choices].add(1), plan
 
     key = jax.random.fold_in(population.key, _SHARED)
     zeros = jnp.zeros(policy.at(0).weights.shape, jnp.int32)
-    state, counts, loss = population.learner.train(state, key, chunk, planner, zeros)
+    state, counts, loss = population.learner.train(state, key, chunk.of(replica), planner, zeros)
     return state, (counts, loss)
 
 
-def _score(shared: tuple[Learner, Chunk], weights: Weights) -> Scores:
-    learner, chunk = shared
-    return learner.evaluate(weights, chunk)
+def _score(
+    shared: tuple[Population, Chunk, Candidates | None, int], own: tuple[Weights, Array], tries: int
+) -> Scores:
+    (population, chunk, candidates, before), (weights, replica) = shared, own
+    if candidates is None:
+        return population.learner.evaluate(weights, chunk.of(replica))
+
+    def planner(number: Array) -> Plan:
+        return population.plan(candidates[replica], replica, before + number, chunk.batch_shape)[0]
+
+    return population.learner.evaluate(weights, chunk.of(replica), planner, tries)
+
+
+def rewards_of(scores: Scores, reward: Reward) -> Float[Array, " N"]:
+    return -scores.loss if reward == "loss" else getattr(scores, reward)
 
 
 def healthy(trained: Trained, scores: Scores | None) -> Bool[Array, " N"]:

@@ -90,6 +90,12 @@ class Stage(Record, frozen=True):
         if self.draws * max(len(choice.steps) for choice in self.choices) > MAX_SLOTS:
             raise InputError(f"field draws × steps gives an image more than {MAX_SLOTS} ops")
 
+    def reweighted(self, weights: list[float], until: float, draws: int | None = None) -> "Stage":
+        if len(weights) != len(self.choices):
+            raise InputError(f"field weights needs {len(self.choices)} numbers, one a choice")
+        choices = map(Choice, (choice.steps for choice in self.choices), weights)
+        return Stage(tuple(choices), self.draws if draws is None else draws, until)
+
 
 class PolicySpec(Record, frozen=True):
     """A policy with one stage, or a schedule with several.
@@ -112,11 +118,19 @@ class PolicySpec(Record, frozen=True):
             raise InputError("field until must rise from each of the stages to the next, up to 1")
 
     def steps(self) -> Iterator[tuple[str, Step]]:
-        """Every step, with its path in the file."""
+        """Every distinct step, with the path in the file where it first stands."""
+        seen = set()
         for i, stage in enumerate(self.stages):
             for j, choice in enumerate(stage.choices):
                 for k, step in enumerate(choice.steps):
-                    yield f"stages[{i}].choices[{j}].steps[{k}]", step
+                    if step not in seen:
+                        seen.add(step)
+                        yield f"stages[{i}].choices[{j}].steps[{k}]", step
+
+    def reweighted(self, weights: list[list[float]], ends: list[float]) -> "PolicySpec":
+        """A schedule over the first stage's choices, with a row of weights for each stage."""
+        stages = map(self.stages[0].reweighted, weights, ends)
+        return msgspec.structs.replace(self, stages=tuple(stages))
 
     def require_ops(self, known: collections.abc.Collection[str], register: str) -> None:
         """Refuses a step whose op is not in `known`. `register` is the way to add one."""

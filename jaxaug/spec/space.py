@@ -34,6 +34,10 @@ class Scale:
         below, above = self.magnitudes[math.floor(level)], self.magnitudes[math.ceil(level)]
         return Step(self.op, below + (above - below) * (level % 1), *self._rule, probability)
 
+    def at(self, share: float, probability: float = 1.0) -> Step:
+        """The step at a share, from 0 to 1, of the way from the first level to the last."""
+        return self.step(round(share * max(len(self.magnitudes) - 1, 0), 9), probability)
+
     def span(self, probability: float = 1.0) -> Step:
         """The step that draws its magnitude uniformly between the least and the greatest."""
         if not self.magnitudes:

@@ -29,8 +29,8 @@ CATALOG: dict[str, Reader] = {
     "fashion_mnist": small.fashion_mnist,
     "imagenet": large.imagenet,
     "stanford_cars": large.stanford_cars,
-    "reduced_cifar10": _variant(small.cifar10, train_size=4000),
-    "reduced_svhn": _variant(small.svhn, train_size=1000, cutout=0),
+    "reduced_cifar10": _variant(small.cifar10, **small.REDUCED_CIFAR),
+    "reduced_svhn": _variant(small.svhn, **small.REDUCED_SVHN),
     "reduced_imagenet": large.reduced_imagenet,
 }
 

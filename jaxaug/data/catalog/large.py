@@ -44,16 +44,18 @@ _IMAGENET_FILES = (
     "ILSVRC2012_img_val.tar",
     "ILSVRC2012_devkit_t12.tar.gz",
 )
-_CUSTOMS = {"flip": True, "space": "ohl"}
-_SIDE = 224
+CUSTOMS = {"flip": True, "space": "ohl"}
+IMAGENET = CUSTOMS | {"val_size": 50_000}
+REDUCED_IMAGENET = CUSTOMS | {"train_size": 6000, "val_size": 6000}
+SIDE = 224
 
 
 def imagenet(options: ReadOptions) -> Dataset:
     """ILSVRC 2012. Its validation images are the test split, as in the papers."""
-    folder, customs = options.folder("imagenet"), _CUSTOMS | {"val_size": 50_000}
+    folder, customs = options.folder("imagenet"), IMAGENET
     train_tar, val_tar, devkit = paths = [folder / name for name in _IMAGENET_FILES]
     if not train_tar.exists() and (folder / "train").is_dir():
-        framing = options.framing(_SIDE, _SIDE, crops=True)
+        framing = options.framing(SIDE, SIDE, crops=True)
         asked = dataclasses.replace(
             options, image_size=framing.height, resized_crop=framing.resized_crop
         )
@@ -101,8 +103,7 @@ def reduced_imagenet(options: ReadOptions) -> Dataset:
 
     splits = {name: narrowed(split) for name, split in whole.splits().items()}
     names = tuple(whole.class_names[number] for number in chosen)
-    customs = _CUSTOMS | {"train_size": 6000, "val_size": 6000}
-    return dataclasses.replace(whole, class_names=names, customs=customs, **splits)  # type: ignore[arg-type]
+    return dataclasses.replace(whole, class_names=names, customs=REDUCED_IMAGENET, **splits)  # type: ignore[arg-type]
 
 
 def stanford_cars(options: ReadOptions) -> Dataset:
@@ -122,14 +123,14 @@ def stanford_cars(options: ReadOptions) -> Dataset:
         )
 
     test_split = read("cars_test", archives.Member(str(test), test.read_bytes()))
-    return Dataset(read("cars_train", train), classes, test=test_split, customs=_CUSTOMS)
+    return Dataset(read("cars_train", train), classes, test=test_split, customs=CUSTOMS)
 
 
 def _split(store: Store, names: np.ndarray, labels: np.ndarray, options: ReadOptions) -> Split:
     """These files are not scanned, so an image is known by its name and not by its pixels."""
     place = Path(store.name(0)).parent.name.encode() if isinstance(store, Files) else b""
     digests = np.fromiter((digest(place + name) for name in names.tolist()), np.uint64, len(names))
-    images = Pictures.of(store, options.framing(_SIDE, _SIDE, crops=True))
+    images = Pictures.of(store, options.framing(SIDE, SIDE, crops=True))
     return Split(images, labels.astype(np.int32), digests)
 
 

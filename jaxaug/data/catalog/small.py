@@ -64,7 +64,11 @@ _FASHION_CLASSES = (
     *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
 )
 _PAPERS = {"val_size": 5000, "space": "ohl"}
-_CIFAR = _PAPERS | {"pad": 4, "flip": True, "cutout": 16}
+CIFAR = _PAPERS | {"pad": 4, "flip": True, "cutout": 16}
+SVHN = _PAPERS | {"cutout": 20}
+FASHION = _PAPERS | {"pad": 4, "flip": True}
+REDUCED_CIFAR = {"train_size": 4000}
+REDUCED_SVHN = {"train_size": 1000, "cutout": 0}
 
 
 def digits(options: ReadOptions) -> Dataset:
@@ -98,7 +102,7 @@ def svhn(options: ReadOptions, extra: bool = False) -> Dataset:
         return [images, np.concatenate([y for _, y in parts]) % 10]
 
     train = read("train", "extra") if extra else read("train")
-    return _dataset(folder, train, read("test"), None, _PAPERS | {"cutout": 20})
+    return _dataset(folder, train, read("test"), None, SVHN)
 
 
 def fashion_mnist(options: ReadOptions) -> Dataset:
@@ -108,8 +112,7 @@ def fashion_mnist(options: ReadOptions) -> Dataset:
         names = (f"{split}-images-idx3-ubyte.gz", f"{split}-labels-idx1-ubyte.gz")
         return [_idx(fetch(REMOTES[name], folder)) for name in names]
 
-    customs = _PAPERS | {"pad": 4, "flip": True}
-    return _dataset(folder, read("train"), read("t10k"), _FASHION_CLASSES, customs)
+    return _dataset(folder, read("train"), read("t10k"), _FASHION_CLASSES, FASHION)
 
 
 def _dataset(folder: Path, train: Any, test: Any, names: Any, customs: dict) -> Dataset:
@@ -128,7 +131,7 @@ def _cifar(
         fetch(REMOTES[f"{archive}.tar.gz"], folder), names
     )
     parts = (_cifar_records(files, label_bytes) for files in (train, [test]))
-    return _dataset(folder, *parts, classes.data.decode(errors="replace").split(), _CIFAR)  # type: ignore[call-arg, arg-type]
+    return _dataset(folder, *parts, classes.data.decode(errors="replace").split(), CIFAR)  # type: ignore[call-arg, arg-type]
 
 
 def _cifar_records(files: list[Member], label_bytes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,21 @@
+"""Fast AutoAugment's search on CIFAR-10, then WRN-28-10. Published test accuracy: 97.3%.
+
+jaxaug run --config=configs/cifar10_fast_autoaugment.py --workdir=runs/cifar10_fast_autoaugment
+"""
+
+import jaxaug
+
+
+def get_config():
+    config = jaxaug.make_config(data="cifar10", model="wrn-28-10", search="fast_autoaugment")
+    config.train.epochs = 200
+    config.train.batch_size = 128
+    config.train.learning_rate = 0.1
+    config.train.with_validation = True
+    config.search.folds = 5
+    config.search.repeats = 2
+    config.search.trials = 200
+    config.search.keep = 10
+    config.search.child_model = "wrn-40-2"
+    config.search.child_images = 4000
+    return config

@@ -1,0 +1,174 @@
+"""`jaxaug.dry_run`: a run's exact cost in images, and rough estimates of its time and memory."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from ml_collections import ConfigDict
+
+from jaxaug import policies, replicas
+from jaxaug.config import fields
+from jaxaug.config.job import Job
+from jaxaug.config.task import outline_data
+from jaxaug.learner import Learner
+from jaxaug.models import Model
+from jaxaug.rundir.result import ITERATION
+from jaxaug.search.base import Workload
+
+# A step's time is its arithmetic at a share of a matrix product's rate, plus its traffic in memory:
+# each layer's output is written or read about this many times over both passes.
+_SHARE_OF_PEAK = 0.75
+_PASSES_OVER_ACTIVATIONS = 14
+_KEPT_COPIES = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """The counts are exact. `seconds`, which leaves out compiling, and `memory` are rough."""
+
+    search_images: int
+    retraining_images: int
+    images_scored: int
+    seconds: float
+    memory: int
+    """Bytes on the busiest device."""
+
+    @property
+    def images_trained(self) -> int:
+        return self.search_images + self.retraining_images
+
+    @property
+    def iterations_at_1024(self) -> float:
+        return self.images_trained / ITERATION
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """One run after the other."""
+        mine, theirs = dataclasses.astuple(self), dataclasses.astuple(other)
+        sums: Any = (a + b for a, b in zip(mine[:-1], theirs, strict=False))
+        return Estimate(*sums, memory=max(self.memory, other.memory))  # type: ignore[misc]
+
+    def __str__(self) -> str:
+        parts = {"Search": self.search_images, "Retraining": self.retraining_images}
+        rows = (parts if self.retraining_images else {}) | {"In all": self.images_trained}
+        lines = [
+            f"{name + ':':<12}{images:>16,} images trained, "
+            f"{images / ITERATION:>12,.0f} iterations at batch {ITERATION:,}"
+            for name, images in rows.items()
+        ]
+        devices = replicas.describe_devices()
+        return "\n".join(
+            [
+                *lines,
+                f"{'Scoring:':<12}{self.images_scored:>16,} images",
+                f"Roughly {_duration(self.seconds)} after compiling, and {_size(self.memory)}, "
+                f"on {len(devices)} × {devices[0]}.",
+            ]
+        )
+
+
+def dry_run(config: ConfigDict | Mapping[str, Any]) -> Estimate:
+    """Checks a config and prices the whole run. It trains, downloads and writes nothing.
+
+    A named data set without `data.dir` is taken at its published size, and is not read.
+    """
+    return of_job(Job(fields.check(config), None, outline_data))
+
+
+def of_job(job: Job) -> Estimate:
+    job.check()
+    searching, retraining = job.images_to_train()
+    total = _priced(job.workload, searching)
+    if retraining:
+        final = _priced(job.retraining(policies.none()).workload, retraining)
+        total += dataclasses.replace(final, search_images=0, retraining_images=retraining)
+    return total
+
+
+def _priced(workload: Workload, trained: int) -> Estimate:
+    task, count = workload.task, workload.replicas
+    model, shape = task.learner.model, task.train.images.shape[1:]
+    forward, dtype = _forward_pass(model, shape), task.architecture.dtype
+    placement = replicas.place(count, task.placement, model.parameters)
+    flops, bandwidth = _device_rates(dtype)
+    each = (
+        3 * forward.flops / (_SHARE_OF_PEAK * flops)
+        + _PASSES_OVER_ACTIVATIONS * forward.bytes / bandwidth
+    )
+    in_turn = -(-count // len(placement.devices))
+    # The probes ran on one accelerator, or on all of a CPU's cores.
+    seconds = (trained + workload.images_scored / 3) * each
+    seconds *= in_turn / count * (1 if replicas.on_accelerator() else len(placement.devices))
+
+    pixels = (len(task.train) + len(task.val or ())) * math.prod(shape)
+    at_once = in_turn if placement.vmapped else 1
+    activations = _KEPT_COPIES * forward.bytes * task.batch_size * at_once
+    states = (2 * in_turn + 3) * _state_bytes(task.learner)
+    memory = states + activations + (pixels if pixels <= replicas.memory_for_data() else 0)
+    return Estimate(trained, 0, workload.images_scored, seconds, int(memory))
+
+
+class _Pass(NamedTuple):
+    flops: float
+    bytes: float
+
+
+@functools.cache
+def _forward_pass(model: Model, shape: tuple[int, ...]) -> _Pass:
+    """The arithmetic and the outputs of the convolutions and matrix products, for one image."""
+    weights = jax.eval_shape(lambda: model.init(jax.random.key(0)))
+    images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
+    layers = list(_layers(jax.make_jaxpr(model.apply)(weights, images, None).jaxpr))
+    return _Pass(sum(x.flops for x in layers) / 2, sum(x.bytes for x in layers) / 2)
+
+
+def _layers(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[_Pass]:
+    for equation in jaxpr.eqns:
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _layers(inner, times * equation.params.get("length", 1))
+        if (name := equation.primitive.name) in ("conv_general_dilated", "dot_general"):
+            kernel, output = equation.invars[1].aval, equation.outvars[0].aval
+            axes = equation.params["dimension_numbers"]
+            summed = axes[0][1] if name == "dot_general" else axes.rhs_spec[1:]
+            terms = math.prod(kernel.shape[axis] for axis in summed)  # type: ignore[attr-defined]
+            size = times * output.size  # type: ignore[attr-defined]
+            yield _Pass(2 * terms * size, size * output.dtype.itemsize)  # type: ignore[attr-defined]
+
+
+def _state_bytes(learner: Learner) -> int:
+    state = jax.eval_shape(lambda: learner.init(jax.random.key(0)))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+
+
+@functools.cache
+def _device_rates(dtype: str) -> tuple[float, float]:
+    """Operations a second in a matrix product, and bytes a second in a sum."""
+    side, count = (8192, 1 << 27) if replicas.on_accelerator() else (1024, 1 << 22)
+    matrix, vector = jnp.ones((side, side), dtype), jnp.ones(count)
+    product, total = _fastest(lambda: matrix @ matrix), _fastest(lambda: vector + vector)
+    return 2 * side**3 / product, 2 * vector.nbytes / total
+
+
+def _fastest(work: Callable[[], jax.Array]) -> float:
+    times = []
+    for _ in range(6):
+        began = time.perf_counter()
+        work().block_until_ready()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def _size(size: int) -> str:
+    name, unit = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6)
+    return f"{float(f'{size / unit:.2g}'):,g} {name}"
+
+
+def _duration(seconds: float) -> str:
+    units = (("years", 365 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
+    return f"{float(f'{seconds / size:.2g}'):,g} {name}"

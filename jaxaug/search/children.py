@@ -1,0 +1,126 @@
+"""The child models on which a search tries its candidates before the final model is trained."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxaug import models, spaces
+from jaxaug.data.feed import Chunk
+from jaxaug.errors import InputError
+from jaxaug.learner import TrainState
+from jaxaug.policies import Candidates
+from jaxaug.schema import Count, NonNegative, Positive, Record
+from jaxaug.search.base import Metrics, RoundRunner, Task, Workload
+from jaxaug.search.population import Population, Reward, healthy, rewards_of
+from jaxaug.spec.policy import Stage
+
+
+class ChildOptions(Record, frozen=True):
+    """A `child_` field that is `None` is as for the final model."""
+
+    space: str = "autoaugment_search"
+    exclude: str | tuple[str, ...] = ()
+    child_model: str | None = None
+    child_width: Count | None = None
+    child_images: Count | None = 4000
+    child_epochs: Positive | None = None
+    child_batch_size: Count | None = None
+    child_learning_rate: Positive | None = None
+    child_weight_decay: NonNegative | None = None
+
+    def table(self) -> spaces.Space:
+        return spaces.get(self.space).without(self.exclude)
+
+
+def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
+    """The task of a child that trains on `share` of the child images. A round is an epoch."""
+    classes, recipe, train = task.learner.model.num_classes, task.learner.recipe, task.train
+    if options.child_images and options.child_images < len(train):
+        if options.child_images < classes:
+            raise InputError(f"search.child_images must be at least {classes}, one for each class.")
+        train = train.sample(options.child_images, task.split_seed)
+    size = int(share * len(train))
+    batch = options.child_batch_size or min(task.batch_size, max(size, 1))
+    if batch > size:
+        raise InputError(f"search.child_batch_size is {batch}, but a child has {size} images.")
+    epochs = options.child_epochs or task.total_steps / (len(task.train) // task.batch_size)
+    steps = max(1, round(epochs * (size // batch)))
+    decay = options.child_weight_decay
+    recipe = dataclasses.replace(
+        recipe,
+        learning_rate=options.child_learning_rate or recipe.learning_rate,
+        weight_decay=recipe.weight_decay if decay is None else decay,
+        warmup_steps=recipe.warmup_steps * steps / task.total_steps,
+        total_steps=steps,
+    )
+    child = dataclasses.replace(
+        task.architecture, width=options.child_width or task.architecture.width
+    )
+    if options.child_model:
+        child = dataclasses.replace(child, name=options.child_model, width=options.child_width)
+    model = models.build(child.name, classes, train.images.shape[1:], child.dtype, child.width)
+    return dataclasses.replace(
+        task,
+        learner=dataclasses.replace(task.learner, recipe=recipe, model=model),
+        architecture=child,
+        train=train,
+        batch_size=batch,
+        total_steps=steps,
+        steps_per_round=size // batch,
+    )
+
+
+class Children:
+    """Trains `count` children at once, from the same first weights and on the same batches."""
+
+    def __init__(self, task: Task, options: ChildOptions, count: int, reward: Reward) -> None:
+        task.require_validation()
+        child = child_task(task, options)
+        whole = dataclasses.replace(child, steps_per_round=child.total_steps)
+        self.runner, self.space, self._reward = RoundRunner(whole, count), options.table(), reward
+
+    def score(self, stages: Sequence[Stage], max_draws: int = 1) -> tuple[np.ndarray, Metrics]:
+        """The reward of a child trained under each stage, NaN if it diverged, and a log line."""
+        runner = self.runner
+        spare = [stages[-1]] * (runner.placement.count - len(stages))
+        candidates = runner.placement.put(Candidates.of(self.space, [*stages, *spare], max_draws))
+        results = runner.run(_train_children, 0, candidates, runner.population.init())
+        fit, loss, scores = jax.tree.map(lambda x: np.asarray(x)[: len(stages)], results)
+        rewards = np.where(fit, rewards_of(scores, self._reward), np.nan).astype(np.float32)
+        return rewards, summary(rewards, loss, scores.accuracy)
+
+    def workload(self, rounds: int) -> Workload:
+        once = self.runner.workload
+        return once._replace(images_scored=rounds * once.images_scored, retrains=True)
+
+    def images_trained(self, children: int) -> int:
+        return children * self.runner.task.total_steps * self.runner.task.batch_size
+
+
+def _train_children(
+    population: Population,
+    candidates: Candidates,
+    fresh: TrainState,
+    train: Iterable[Chunk],
+    val: Iterable[Chunk],
+) -> tuple:
+    trained = population.train(population.placement.fork(fresh), candidates, train)
+    scores = population.evaluate(trained.states.weights, val)
+    return population.placement.everywhere((healthy(trained, scores), trained.loss, scores))
+
+
+def ranked(rewards: Float[np.ndarray, " N"]) -> np.ndarray:
+    """From the best to the worst, the earlier of equals first, without those that diverged."""
+    return np.argsort(-rewards, kind="stable")[: np.isfinite(rewards).sum()]
+
+
+def summary(rewards: np.ndarray, loss: np.ndarray, accuracy: np.ndarray) -> Metrics:
+    """Every child's reward, and the best child's figures."""
+    if not len(order := ranked(rewards)):
+        return {"diverged": True}
+    best = order[0]
+    figures = {"train_loss": loss[best], "val_accuracy": accuracy[best]}
+    return figures | {"rewards": rewards, "best_replica": best}

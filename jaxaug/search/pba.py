@@ -1,0 +1,144 @@
+"""Population Based Augmentation (Ho et al., arXiv 1905.05393)."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
+
+import jax
+import msgspec
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxaug.data.feed import Chunk
+from jaxaug.learner import TrainState
+from jaxaug.policies import Candidates, Policy, Schedule, from_spec
+from jaxaug.replicas import take
+from jaxaug.schema import Positive
+from jaxaug.search.base import MAX_REPLICAS, Metrics, Outcome, RoundRunner, Task
+from jaxaug.search.children import ChildOptions, child_task, ranked, summary
+from jaxaug.search.optimizers import evolution
+from jaxaug.search.population import Population, Reward, healthy, rewards_of
+from jaxaug.spaces import Space
+from jaxaug.spec.policy import Choice, Stage
+
+CAPS = (0.2, 0.3, 0.5)
+"""The chances that an image gets at most 0, 1 and 2 ops."""
+SIZES = np.array([11, 10])
+"""The values of a slot's two genes, its probability and its level."""
+
+
+class PbaState(NamedTuple):
+    members: TrainState
+    lineages: Int[np.ndarray, "N rounds slots 2"]
+    """The genes that each member, or its ancestor, trained under in each round."""
+    rewards: Float[np.ndarray, " N"]
+
+
+class Pba:
+    """A round replaces the worst members with changed copies of the best, and trains them all."""
+
+    class Options(ChildOptions, frozen=True):
+        space: str = "pba"
+        num_replicas: Annotated[int, msgspec.Meta(ge=2, le=MAX_REPLICAS)] = 16
+        interval_epochs: Positive = 3.0
+        replaced: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.25
+        reward: Reward = "accuracy"
+
+    def __init__(self, task: Task, options: Options) -> None:
+        task.require_validation()
+        self._options, self._space = options, options.table()
+        child = child_task(task, options)
+        steps = max(1, round(options.interval_epochs * child.steps_per_round))
+        self._task = dataclasses.replace(child, steps_per_round=steps)
+        self._runner = RoundRunner(self._task, options.num_replicas)
+        self.rounds = self._task.rounds
+        self.workload = self._runner.workload._replace(retrains=True)
+
+    def init(self) -> PbaState:
+        placement, count = self._runner.placement, self._options.num_replicas
+        lineages = np.zeros((count, self.rounds, 2 * len(self._space.scales), 2), np.int8)
+        members = placement.put(placement.fork(self._runner.population.init()))
+        return PbaState(members, lineages, np.zeros(count, np.float32))
+
+    def step(self, state: PbaState, index: int) -> tuple[PbaState, Metrics]:
+        options, parents, genes = self._options, np.arange(len(state.rewards)), state.lineages[:, 0]
+        if index:
+            rng = np.random.RandomState([self._task.seed, index])
+            last = state.lineages[:, index - 1]
+            parents, genes = evolution.next_generation(
+                rng, last, state.rewards, SIZES, options.replaced
+            )
+        lineages = state.lineages[parents]
+        lineages[:, index] = genes
+
+        candidates = Candidates.of(self._space, [stage(self._space, own) for own in genes])
+        inputs = self._runner.placement.put((candidates, parents))
+        members, results = self._runner.run(_round, index, *inputs, state.members)
+        fit, loss, scores = jax.device_get(results)
+        rewards = np.where(fit, rewards_of(scores, options.reward), np.nan).astype(np.float32)
+        metrics = summary(rewards, loss, scores.accuracy) | {"parents": parents}
+        return PbaState(members, lineages, rewards), metrics
+
+    def export(self, state: PbaState) -> Outcome:
+        ends = [self._task.steps_before(i + 1) / self._task.total_steps for i in range(self.rounds)]
+        return Outcome(schedule(self._space, state.lineages[ranked(state.rewards)[0]], ends))
+
+    def images_trained(self, rounds: int) -> int:
+        return self._runner.images_trained(rounds)
+
+
+def _round(
+    population: Population,
+    candidates: Candidates,
+    parents: jax.Array,
+    members: TrainState,
+    train: Iterable[Chunk],
+    val: Iterable[Chunk],
+) -> tuple[TrainState, tuple]:
+    trained = population.train(take(members, parents), candidates, train)
+    scores = population.evaluate(trained.states.weights, val)
+    results = (healthy(trained, scores), trained.loss, scores)
+    return population.placement.everywhere((trained.states, results))
+
+
+def schedule(
+    space: Space, lineage: Int[np.ndarray, "rounds slots 2"], ends: list[float]
+) -> Policy | Schedule:
+    """A stage for each spell of unchanged genes, without the choices that are never drawn."""
+    stages = []
+    for genes, after, end in itertools.zip_longest(lineage, lineage[1:], ends):
+        if after is None or (genes != after).any():
+            choices = tuple(choice for choice in stage(space, genes).choices if choice.weight)
+            stages.append(Stage(choices, until=end))
+    return from_spec(space.describe(*stages))
+
+
+def stage(space: Space, genes: Int[np.ndarray, "slots 2"]) -> Stage:
+    """PBA's draw as weighted choices: nothing, each slot alone, and each ordered pair of slots."""
+    probabilities, levels = (genes / (SIZES - 1)).T
+    steps = [s.at(level) for s, level in zip(space.scales * 2, levels.tolist(), strict=True)]
+    nothing, alone, pairs = (chance.tolist() for chance in chances(probabilities))
+    choices = [Choice((), nothing), *(Choice((s,), w) for s, w in zip(steps, alone, strict=True))]
+    for i, j in itertools.permutations(range(len(steps)), 2):
+        choices.append(Choice((steps[i], steps[j]), pairs[i][j]))
+    return Stage(tuple(choices))
+
+
+def chances(p: Float[np.ndarray, " slots"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The chances of no op, of slot i alone, and of slot i then slot j.
+
+    PBA visits the slots in random order, applying slot i with chance p_i, until it meets the cap.
+    Give each slot a uniform time u to be visited. Slot i is first to apply with chance
+    p_i ∫ Π_{k≠i} (1 − p_k u) du, and i then j are with chance p_i p_j ∫ u Π_{k≠i,j} (1 − p_k u) du.
+    The integrands are polynomials, for which Gauss-Legendre quadrature is exact.
+    """
+    nodes, weights = np.polynomial.legendre.leggauss(len(p) // 2 + 1)
+    u, du = (nodes + 1) / 2, weights / 2
+    unused = 1 - p[:, None] * u
+    odds, none_yet = p[:, None] / unused, unused.prod(axis=0)
+    first = odds @ (none_yet * du)
+    pairs = (odds * none_yet * u * du) @ odds.T * (1 - np.eye(len(p)))
+    only = p * np.where(np.eye(len(p)), 1, 1 - p).prod(axis=1)
+    nothing = CAPS[0] + (CAPS[1] + CAPS[2]) * np.prod(1 - p)
+    return np.asarray(nothing), CAPS[1] * first + CAPS[2] * only, CAPS[2] * pairs

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from jaxaug.errors import InputError, JaxaugError, RunError
     from jaxaug.estimate import dry_run
     from jaxaug.policies import augment, load_policy
+    from jaxaug.reports import report
     from jaxaug.runner import run
+    from jaxaug.sweeps import sweep
 
 __all__ = [
     "InputError",
@@ -33,9 +35,11 @@ __all__ = [
     "pillow",
     "policies",
     "preview",
+    "report",
     "run",
     "search",
     "spaces",
+    "sweep",
 ]
 
 _HOMES = {
@@ -47,7 +51,9 @@ _HOMES = {
     "load_model": "classifier",
     "load_policy": "policies",
     "make_config": "config",
+    "report": "reports",
     "run": "runner",
+    "sweep": "sweeps",
 }
 
 

@@ -2,16 +2,23 @@
 
 import argparse
 import ast
+import inspect
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jaxaug
-from jaxaug.errors import InputError, JaxaugError
+from jaxaug.errors import InputError, JaxaugError, RunError, suggest
 
 _OVERRIDES = """\
 Any config field can be set as --config.FIELD=VALUE, such as --config.seed=1,
 --config.train.epochs=15 or --config.search.eta_theta=0.1. Run the same command again to resume."""
+
+_SWITCHES = {
+    "shuffled_rewards": "add the control whose rewards go to the wrong draws",
+    "equal_compute": "add the control that trains on as many images as the search",
+    "with_validation": "let the controls that search nothing train on the validation images",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,18 +36,27 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="train a model and learn a policy", epilog=_OVERRIDES)
     run.set_defaults(action=_run)
-    run.add_argument("--workdir", help="the run's directory")
-    run.add_argument("--dry-run", action="store_true", help="print the cost, and train nothing")
-    run.add_argument("--config", help="a Python file with get_config()")
-    run.add_argument(
-        "--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)"
-    )
-    run.add_argument("--model", help="small, resnet18 or wrn-DEPTH-WIDTH")
-    run.add_argument(
-        "--search",
-        help="ohl (the default), autoaugment, fast_autoaugment, pba, randaugment or none",
-    )
-    run.add_argument("--policy", help="train with a fixed policy: its name, or a policy.json")
+    sweep = commands.add_parser("sweep", help="run a grid with its controls", epilog=_OVERRIDES)
+    sweep.set_defaults(action=_sweep)
+    for command in (run, sweep):
+        add = command.add_argument
+        add("--workdir", help="where the results go")
+        add("--dry-run", action="store_true", help="print the cost, and train nothing")
+        add("--config", help="a Python file with get_config()")
+        add("--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)")
+        add("--model", help="small, resnet18, resnet50 or wrn-DEPTH-WIDTH")
+        add("--search", help="ohl, autoaugment, fast_autoaugment, pba, randaugment or none")
+        add("--policy", help="train with a fixed policy: its name, or a policy.json")
+    add = sweep.add_argument
+    add("--grid", action="append", default=[], metavar="FIELD=A,B", help="an axis; may be repeated")
+    add("--seeds", help="how many (default: 3), or a list such as 0,1,2")
+    add("--controls", help="some of eta_zero,uniform,none,trivial_augment, or off (default: all)")
+    for flag, text in _SWITCHES.items():
+        add(f"--{flag.replace('_', '-')}", action="store_true", help=text)
+
+    report = commands.add_parser("report", help="build report.html of a run or a sweep again")
+    report.set_defaults(action=_report)
+    report.add_argument("workdir")
 
     preview = commands.add_parser("preview", help="draw a contact sheet of a policy or a space")
     preview.set_defaults(action=_preview)
@@ -69,7 +85,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _overrides(words: list[str]) -> dict[str, Any]:
-    """Values stay text, for the config's own types to read, unless they are None or a list."""
     overrides = {}
     while words:
         flag, has_value, text = words.pop(0).partition("=")
@@ -77,44 +92,86 @@ def _overrides(words: list[str]) -> dict[str, Any]:
             raise InputError(f"Unknown argument {flag}; config fields are --config.FIELD=VALUE.")
         if not has_value:
             text = words.pop(0) if words and not words[0].startswith("--") else "true"
-        try:
-            value = ast.literal_eval(text) if text == "None" or text[:1] in "([" else text
-        except (ValueError, SyntaxError):
-            value = text
-        overrides[flag.removeprefix("--config.")] = value
+        overrides[flag.removeprefix("--config.")] = _value(text)
     return overrides
 
 
-def _overridden(config: Any, overrides: dict[str, Any]) -> Any:
-    from jaxaug.config import fields
+def _value(text: str) -> Any:
+    """Values stay text, for the config's own types to read, unless they are None or a list."""
+    try:
+        return ast.literal_eval(text) if text == "None" or text[:1] in "([" else text
+    except (ValueError, SyntaxError):
+        return text
 
-    for path in sorted(overrides, key=lambda path: path != "search.name"):
-        fields.override(config, path, overrides[path])
-    return config
 
-
-def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+def _config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
     if not (arguments.workdir or arguments.dry_run):
-        raise InputError("The argument --workdir is required; see jaxaug run --help.")
+        raise InputError(
+            f"The argument --workdir is required; see jaxaug {arguments.command} --help."
+        )
     from jaxaug.config import fields
 
     config = fields.from_file(arguments.config) if arguments.config else fields.make_config()
     fields.choose(config, arguments.data, arguments.model, arguments.search, arguments.policy)
-    _overridden(config, overrides)
+    return fields.overridden(config, overrides)
+
+
+def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    config = _config(arguments, overrides)
     if arguments.dry_run:
         return print(jaxaug.dry_run(config))
     result = jaxaug.run(config, arguments.workdir)
     print(
         f"Test accuracy {result.test_accuracy:.2%} after {result.images_trained:,} images in "
-        f"{result.seconds:,.0f} s. The policy and the weights are in {arguments.workdir}."
+        f"{result.seconds:,.0f} s. The policy, the weights and report.html are in {arguments.workdir}."
     )
+
+
+def _sweep(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    config = _config(arguments, overrides)
+    from jaxaug.config import fields
+
+    options = fields.sweep_from_file(arguments.config) if arguments.config else {}
+    known = inspect.signature(jaxaug.sweep).parameters.keys() - {"config", "workdir", "dry_run"}
+    for name in options.keys() - known:
+        raise InputError(f"get_sweep() returns {name!r}; {suggest(name, known)}")
+    # A field that a flag sets is no longer an axis.
+    grid = {axis: x for axis, x in options.get("grid", {}).items() if axis not in overrides}
+    for axis in arguments.grid:
+        path, has_values, text = axis.partition("=")
+        if not has_values:
+            raise InputError(
+                f"--grid takes FIELD=A,B, such as search.eta_theta=0.05,0.1; got {axis}."
+            )
+        listed = _value(text)
+        grid[path] = listed if isinstance(listed, list | tuple) else [*map(_value, text.split(","))]
+    options |= {"grid": grid} | {name: True for name in _SWITCHES if getattr(arguments, name)}
+    if seeds := arguments.seeds:
+        options["seeds"] = int(seeds) if seeds.isdecimal() else seeds.strip(",").split(",")
+    if arguments.controls:
+        options["controls"] = arguments.controls != "off" and arguments.controls.split(",")
+    outcome = jaxaug.sweep(config, arguments.workdir, **options, dry_run=arguments.dry_run)
+    print(outcome)
+    if not arguments.dry_run:
+        print(f"report.html and results.csv are in {arguments.workdir}.")
+        if outcome.failed:
+            raise RunError(
+                "Some runs failed, as results.csv says. The same command tries them again."
+            )
+
+
+def _report(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if overrides:
+        raise InputError("A report is built from the directory alone, and takes no config fields.")
+    print(f"Wrote {jaxaug.report(arguments.workdir)}.")
 
 
 def _preview(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from jaxaug import preview
+    from jaxaug.config import fields
 
     config = jaxaug.make_config(data=arguments.data, policy=arguments.policy or "none")
     space = arguments.space or (None if arguments.policy else "ohl")
     shape = (arguments.rows, arguments.columns)
-    preview.write(_overridden(config, overrides), space, shape, arguments.seed, arguments.out)
+    preview.write(fields.overridden(config, overrides), space, shape, arguments.seed, arguments.out)
     print(f"Wrote {arguments.out}.")

@@ -15,6 +15,10 @@ class InputError(JaxaugError, ValueError):
     """A config, policy, data set or argument that cannot be used."""
 
 
+class BusyError(InputError):
+    """A directory that another process is using."""
+
+
 class RunError(JaxaugError, RuntimeError):
     """A run that started and could not go on."""
 

@@ -38,6 +38,7 @@ class Estimate:
     seconds: float
     memory: int
     """Bytes on the busiest device."""
+    runs: int = 1
 
     @property
     def images_trained(self) -> int:
@@ -47,11 +48,13 @@ class Estimate:
     def iterations_at_1024(self) -> float:
         return self.images_trained / ITERATION
 
+    def __repr__(self) -> str:
+        return str(self)
+
     def __add__(self, other: "Estimate") -> "Estimate":
         """One run after the other."""
-        mine, theirs = dataclasses.astuple(self), dataclasses.astuple(other)
-        sums: Any = (a + b for a, b in zip(mine[:-1], theirs, strict=False))
-        return Estimate(*sums, memory=max(self.memory, other.memory))  # type: ignore[misc]
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return Estimate(**sums | {"memory": max(self.memory, other.memory)})
 
     def __str__(self) -> str:
         parts = {"Search": self.search_images, "Retraining": self.retraining_images}
@@ -64,6 +67,7 @@ class Estimate:
         devices = replicas.describe_devices()
         return "\n".join(
             [
+                *[f"{self.runs:,} runs are left to finish."] * (self.runs != 1),
                 *lines,
                 f"{'Scoring:':<12}{self.images_scored:>16,} images",
                 f"Roughly {_duration(self.seconds)} after compiling, and {_size(self.memory)}, "
@@ -86,7 +90,7 @@ def of_job(job: Job) -> Estimate:
     total = _priced(job.workload, searching)
     if retraining:
         final = _priced(job.retraining(policies.none()).workload, retraining)
-        total += dataclasses.replace(final, search_images=0, retraining_images=retraining)
+        total += dataclasses.replace(final, search_images=0, retraining_images=retraining, runs=0)
     return total
 
 

@@ -1,6 +1,7 @@
 """The only host loop: steps a search, and owns its checkpoints, log and progress bar."""
 
 import contextlib
+import math
 import shutil
 import time
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from jaxaug.rundir.directory import RunDirectory
 from jaxaug.search import Search
 from jaxaug.search.base import Metrics
 
+MOST_HISTORY = 1 << 22
+"""The weights that a schedule may hold. A longer or wider search keeps every few rounds'."""
+
 
 class Spent(NamedTuple):
     """What the search took, when this loop is the retraining that follows it."""
@@ -25,7 +29,7 @@ class Spent(NamedTuple):
 
 
 class Loop:
-    """A search in a directory, at its last checkpoint. Closing it keeps the rounds done so far."""
+    """A search in a directory, at its last checkpoint. Ctrl-C inside `with` keeps every round."""
 
     def __init__(
         self, search: Search, directory: RunDirectory, checkpoint_seconds: float, before: Spent
@@ -59,9 +63,11 @@ class Loop:
             raise RunError(self._diverged())
         rounds, before = self.done.rounds + 1, self._before
         line = {"round": before.rounds + rounds}
-        if history := metrics.pop("history", None):
+        progress, weights = metrics.pop("history", (0, ()))
+        stride = math.ceil(self.search.rounds * len(weights) / MOST_HISTORY)
+        if stride and (rounds - 1) % stride == 0:
             self._directory.history.append(
-                line | {"from": history[0], "weights": _plain(history[1])}
+                line | {"from": _plain(progress), "weights": _plain(weights)}
             )
         line["images_trained"] = before.images + self.search.images_trained(rounds)
         line |= {"stage": "retraining"} if before.rounds else {}  # type: ignore[dict-item]
@@ -81,8 +87,13 @@ class Loop:
         if not self.finished:
             self.done = self.done._replace(seconds=self.done.seconds + self._saved_at - began)
 
-    def close(self) -> None:
-        self._checkpoints.close()
+    def __enter__(self) -> "Loop":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        with contextlib.closing(self._checkpoints):
+            if kind is KeyboardInterrupt:
+                self.save()
 
     def _diverged(self) -> str:
         rounds = self._before.rounds + self.done.rounds
@@ -102,19 +113,15 @@ def drive(loop: Loop, progress: bool, title: str | None = None) -> None:
         unit="round",
         disable=not progress,
     )
-    with contextlib.closing(loop), bar:
-        try:
-            while not loop.finished:
-                began = time.monotonic()
-                state, metrics = loop.search.step(loop.done.state, loop.done.rounds)
-                metrics = jax.device_get(metrics)
-                line = loop.record(state, metrics, time.monotonic() - began)
-                shown = ("train_loss", "val_accuracy")
-                bar.set_postfix({name: line[name] for name in shown if name in line}, refresh=False)
-                bar.update()
-        except KeyboardInterrupt:
-            loop.save()
-            raise
+    with bar:
+        while not loop.finished:
+            began = time.monotonic()
+            state, metrics = loop.search.step(loop.done.state, loop.done.rounds)
+            metrics = jax.device_get(metrics)
+            line = loop.record(state, metrics, time.monotonic() - began)
+            shown = ("train_loss", "val_accuracy")
+            bar.set_postfix({name: line[name] for name in shown if name in line}, refresh=False)
+            bar.update()
 
 
 def _plain(value: Any) -> Any:

@@ -121,20 +121,8 @@ def _tiles(images: np.ndarray, plan: Plan) -> list[Tile]:
     tiles = []
     for pixels, ops, values in zip(results, plan.op.tolist(), plan.value.tolist(), strict=True):
         steps = [(plan.ops[op].name, value) for op, value in zip(ops, values, strict=True) if op]
-        tiles.append(Tile(pixels, [_caption(*step) for step in steps] or ["identity"]))
+        tiles.append(Tile(pixels, [units.caption(*step) for step in steps] or ["identity"]))
     return tiles
-
-
-def _caption(op: str, value: float) -> str:
-    if op not in units.QUANTITIES:
-        return f"{op} {value:.3g}"
-    quantity = units.QUANTITIES[op]
-    suffix = (
-        {"degrees": "°", "pixels": " px", "bits": " bits"}.get(quantity.unit, "")
-        if quantity
-        else ""
-    )
-    return f"{op} {value + 0:.3g}{suffix}" if quantity else op
 
 
 def _draw(rows: list[list[Tile]]) -> Image.Image:

@@ -21,6 +21,7 @@ Update = Callable[..., tuple[Any, Any]]
 
 _AXIS = "replicas"
 _SMALL_MODEL = 1_000_000
+_REPLICAS_THAT_FILL = 32
 _MOST_CPU_DEVICES = 16
 
 
@@ -48,6 +49,8 @@ class Placement:
 
     def everywhere(self, tree: T) -> T:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
+        if not self.sharded:
+            return tree
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self._mesh, PartitionSpec()))
 
     def fork(self, tree: T) -> T:
@@ -76,11 +79,7 @@ class Placement:
         spread = jax.shard_map(
             local, mesh=self._mesh, in_specs=layout, out_specs=split, check_vma=False
         )
-        states, inputs = jax.tree.map(pad, (states, inputs))
-        if spare and not self.vmapped:  # They do no work, which leaves a CPU's core to the others.
-            function = _unless_spare(function)
-            inputs = (jnp.arange(self.count + spare) < self.count, inputs)
-        results = spread(shared, states, inputs)
+        results = spread(shared, *jax.tree.map(pad, (states, inputs)))
         return jax.tree.map(lambda x: x[: self.count], results)
 
     def map(self, function: Callable[[Any, Any], T], shared: Any, inputs: Any) -> T:
@@ -105,19 +104,19 @@ def place(count: int, name: PlacementName = "auto", parameters: int = 0) -> Plac
     return Placement(count, tuple(devices[:1]), vmapped, sharded=False)
 
 
+def place_runs(runs: int, each: Placement, parameters: int) -> Placement | None:
+    """Places as many whole runs side by side as there is room for, if that beats `each` alone."""
+    devices = jax.local_devices()
+    small = on_accelerator() and parameters <= _SMALL_MODEL
+    room = len(devices) * (max(1, _REPLICAS_THAT_FILL // each.count) if small else 1)
+    count = -(-runs // -(-runs // room))
+    gains = min(count, len(devices)) > len(each.devices) or count > len(devices)
+    return place(count, "auto", parameters) if gains else None
+
+
 def take(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:
     """The replicas at `parents`: OHL's broadcast for one index, a population's next for N."""
     return jax.tree.map(lambda x: x[parents], tree)
-
-
-def _unless_spare(function: Update) -> Update:
-    def run(shared: Any, state: Any, marked: tuple[Array, Any]) -> tuple[Any, Any]:
-        real, own = marked
-        work = jax.jit(function)  # Traced once, for its shapes and for its branch.
-        nothing = jax.tree.map(jnp.zeros_like, work.eval_shape(shared, state, own)[1])
-        return jax.lax.cond(real, work, lambda *_: (state, nothing), shared, state, own)
-
-    return run
 
 
 def _in_sequence(function: Update) -> Update:

@@ -18,12 +18,15 @@ from jaxaug.errors import JaxaugError, RunError
 from jaxaug.host_loop import Loop, Spent
 from jaxaug.learner import Scores
 from jaxaug.models import Weights
-from jaxaug.policies import Policy
+from jaxaug.reports import run as run_report
 from jaxaug.rundir.directory import RunDirectory, write_json
 from jaxaug.rundir.result import ITERATION, Result
-from jaxaug.search import Outcome, Task
+from jaxaug.search import Task
 from jaxaug.search.population import Population
 from jaxaug.spec import policy_file
+from jaxaug.spec.policy import PolicySpec
+
+_EXAMPLES = 4
 
 
 def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Result:
@@ -39,41 +42,57 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
         if not job.finished():
             with job.claimed():
                 if not directory.result.exists():
-                    introduce(job)
-                    finish(job, start(job))
+                    _introduce(job)
+                    with start(job) as loop:
+                        finish(job, loop)
+        if not directory.report.exists():
+            run_report.write(directory)
         return Result.read(directory.result)
 
 
-def introduce(job: Job) -> None:
+def describe_data(job: Job) -> tuple[dict[str, Any], list[str]]:
+    """Stores what the report needs to know of the data. Returns those facts, and any warnings."""
+    facts, train = summary.summarize(job.dataset), job.dataset.train
+    write_json(job.directory.data, facts)
+    with files.atomic_write(job.directory.examples) as file:
+        np.save(file, np.asarray(train.sample(_EXAMPLES, 0).images))
+    chooses = job.settings.search["name"] != "none" and job.workload.task.val is not None
+    return facts, list(summary.warnings(facts, searches=chooses))
+
+
+def _introduce(job: Job) -> None:
     """Says what is about to be trained on. Warnings are printed even without `runtime.progress`."""
     settings: Any = job.settings
-    facts, train = summary.summarize(job.dataset), settings.train
-    write_json(job.directory.data, facts)
+    (facts, lines), train = describe_data(job), settings.train
     plan = (
         f"Training {settings.model.name} for {train.epochs:g} epochs at batch {train.batch_size}: "
         f"{sum(job.images_to_train()):,} images in all."
     )
-    chooses = settings.search["name"] != "none" and job.workload.task.val is not None
-    lines = list(summary.warnings(facts, searches=chooses))
     for line in [*summary.count_table(facts), *lines, plan] if settings.runtime.progress else lines:
         print(line, file=sys.stderr)
 
 
 def start(job: Job) -> Loop:
+    job.directory.failure.unlink(missing_ok=True)
     return Loop(job.search, job.directory, job.settings.runtime.checkpoint_seconds, Spent())
 
 
-def finish(job: Job, loop: Loop) -> None:
-    """Ends the search, retrains if it left no model, and writes the run's files."""
+def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
+    """Ends the search, retrains if it left no model, and writes the run's files.
+
+    In a sweep, a run shows no progress of its own, and its report is the page alone.
+    """
     directory, runtime = job.directory, job.settings.runtime
-    host_loop.drive(loop, runtime.progress, "Searching" if job.workload.retrains else None)
+    progress = runtime.progress and not in_sweep
+    host_loop.drive(loop, progress, "Searching" if job.workload.retrains else None)
     outcome, searched = job.search.export(loop.done.state), loop.spent
     spec = outcome.policy.to_spec()
     policy_file.save(spec, directory.policy)
-    _save_schedule(outcome, directory)
+    _save_schedule(spec, directory)
     if outcome.weights is None:
         loop = Loop(job.retraining(outcome.policy), directory, runtime.checkpoint_seconds, searched)
-        host_loop.drive(loop, runtime.progress, "Retraining")
+        with loop:
+            host_loop.drive(loop, progress, "Retraining")
         outcome = loop.search.export(loop.done.state)
     assert outcome.weights is not None and job.dataset.test is not None
     classifier.save(directory.weights, outcome.weights, _description(job))
@@ -90,15 +109,16 @@ def finish(job: Job, loop: Loop) -> None:
         seconds=round(spent.seconds, 2),
         op_shares=spec.op_shares(),
     )
-    write_json(directory.result, vars(result))  # Written last: it marks the run as finished.
+    write_json(directory.result, vars(result))  # It marks the run as finished.
+    run_report.write(directory, not in_sweep, spec)
 
 
-def _save_schedule(outcome: Outcome, directory: RunDirectory) -> None:
+def _save_schedule(final: PolicySpec, directory: RunDirectory) -> None:
     """Writes the policies that the rounds trained under, if the search logged them all."""
     lines = directory.history.read()
-    if lines and lines[0]["from"] == 0 and isinstance(outcome.policy, Policy):
+    if lines and lines[0]["from"] == 0:
         ends = [*(line["from"] for line in lines[1:]), 1.0]
-        spec = outcome.policy.to_spec().reweighted([line["weights"] for line in lines], ends)
+        spec = final.reweighted([line["weights"] for line in lines], ends)
         policy_file.save(spec, directory.schedule)
 
 

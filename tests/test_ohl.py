@@ -72,7 +72,9 @@ def test_theta_takes_adams_first_step_up_the_papers_formula(midround):
 def test_replicas_differ_in_nothing_but_their_draws(midround):
     search, state, _, _ = midround
     population = search.runner.population
-    only_color = search.rule.pairs.with_weights(jnp.zeros(1296).at[15 * 36 + 15].set(1))
+    only_color = search.rule.distribution.pairs.with_weights(
+        jnp.zeros(1296).at[15 * 36 + 15].set(1)
+    )
     forks = population.placement.fork(state.shared)
     states = population.train(forks, only_color, search.runner.chunks(0)[0]).states
     jax.tree.map(np.testing.assert_array_equal, take(states, 0), take(states, 2))
@@ -93,12 +95,16 @@ def test_a_diverged_replica_is_never_broadcast_and_never_moves_theta(midround, f
         states = states._replace(optimizer=spoil(states.optimizer, jnp.inf))
     else:
         scores = scores._replace(loss_sum=spoil(scores.loss_sum, jnp.nan))
-    after, metrics = conclude(search.rule, state, trained._replace(states=states), scores)
+    after, metrics = conclude(
+        search.runner.population, search.rule, state, trained._replace(states=states), scores
+    )
     assert metrics["best_replica"] != best and not metrics["diverged"]
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
 
     others = np.delete(np.arange(3), best)
-    without, _ = conclude(search.rule, state, take(trained, others), take(scores, others))
+    without, _ = conclude(
+        search.runner.population, search.rule, state, take(trained, others), take(scores, others)
+    )
     assert_close(after.theta, without.theta, 2e-3)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -295,7 +296,7 @@ def test_a_misspelt_field_is_refused_in_python_and_in_a_file(tmp_path):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.py")), ids=lambda p: p.name)
 def test_every_config_is_valid_and_states_its_command(path):
     assert check(from_file(path)).train.epochs > 0
-    assert f"jaxaug run --config=configs/{path.name}" in path.read_text()
+    assert re.search(f"jaxaug (run|sweep) --config=configs/{path.name}", path.read_text())
 
 
 def test_the_quickstart_reaches_95_percent_from_the_installed_command(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from jaxaug import replicas
+from jaxaug.config import fields
 from jaxaug.config.settings import Settings
 from jaxaug.data import Dataset
 from jaxaug.errors import InputError
@@ -33,16 +34,19 @@ def resolve(settings: Settings, dataset: Dataset) -> Settings:
     if batch > size:
         raise InputError(f"train.batch_size is {batch}, but there are {size} training images.")
     steps = size // batch
+    search = dict(settings.search)
+    if hasattr(options := fields.search_options(settings), "automatic"):
+        search |= {k: v for k, v in options.automatic(customs).items() if search[k] is None}
+    epochs = settings.train.epochs or min(max(round((10_000 if accelerated else 1_500) / steps), 5), 100)
+    # θ takes one step a round, and per-image rewards can afford a hundred in a run of any length.
+    each_round = int(epochs * steps / 100) if search.get("estimator") == "per_image" else steps
     train = _filled(
         settings.train,
         batch_size=batch,
-        epochs=float(min(max(round((10_000 if accelerated else 1_500) / steps), 5), 100)),
-        steps_per_round=min(max(steps, 8), 1000),
+        epochs=float(epochs),
+        steps_per_round=min(max(each_round, 8), 1000),
         learning_rate=round(min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4),
     )
-    search = dict(settings.search)
-    if "space" in search:
-        search["space"] = search["space"] or customs.get("space", "ohl_extended")
     return msgspec.structs.replace(settings, data=data, model=model, train=train, search=search)
 
 

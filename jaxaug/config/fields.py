@@ -35,7 +35,8 @@ def make_config(
     config = ConfigDict(type_safe=False)  # An integer default must not refuse a float.
     for name, value in msgspec.to_builtins(Settings()).items():
         config[name] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
-    choose(config.lock(), data, model, search or (None if policy else "ohl"), policy)
+    config.search = ConfigDict({"name": "ohl", **_search_defaults("ohl")}, type_safe=False)
+    choose(config.lock(), data, model, search, policy)
     return config
 
 
@@ -64,17 +65,34 @@ def choose(config: ConfigDict, data: Any, model: Any, search: str | None, policy
         fields = {"name": search, **_search_defaults(search)}
         with config.unlocked():
             config.search = ConfigDict(fields, type_safe=False)
+    if search == "ohl" and config.search.estimator is None:
+        config.search.estimator = "reinforce"  # Asked for by name, it is the paper's.
 
 
 def from_file(path: files.PathLike) -> ConfigDict:
     """Calls the `get_config()` of a Python file. `file.py:text` passes it the text."""
+    config = _call(path, "get_config")
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path} needs a get_config() that returns jaxaug.make_config(...).")
+    return config
+
+
+def sweep_from_file(path: files.PathLike) -> dict[str, Any]:
+    """What the file's `get_sweep()` returns, if it has one: arguments of `jaxaug.sweep`."""
+    arguments = _call(path, "get_sweep") or {}
+    if not isinstance(arguments, Mapping):
+        raise InputError(f"{path}: get_sweep() must return a dict of jaxaug.sweep's arguments.")
+    return dict(arguments)
+
+
+def _call(path: files.PathLike, function: str) -> Any:
     name, _, argument = str(path).partition(".py:")
     file = Path(name + ".py" if argument else name)
     if not file.is_file() or file.suffix != ".py":
         raise InputError(f"The config {file} is not a Python file that exists.")
     try:
-        get_config = runpy.run_path(str(file)).get("get_config")
-        config = get_config(*filter(None, [argument])) if get_config else None
+        found = runpy.run_path(str(file)).get(function)
+        return found(*filter(None, [argument])) if found else None
     except (AttributeError, KeyError) as error:
         if "config is locked" not in str(error) and "Did you mean" not in str(error):
             raise
@@ -83,9 +101,6 @@ def from_file(path: files.PathLike) -> ConfigDict:
         raise InputError(
             " ".join([f"{file}: {lines[0].split(' and cannot')[0]}.", *advice])
         ) from None
-    if not isinstance(config, ConfigDict):
-        raise InputError(f"{file} needs a get_config() that returns jaxaug.make_config(...).")
-    return config
 
 
 def override(config: ConfigDict, path: str, value: Any) -> None:
@@ -98,6 +113,13 @@ def override(config: ConfigDict, path: str, value: Any) -> None:
     section, _, name = path.rpartition(".")
     with config.ignore_type():
         (config[section] if section else config)[name] = value
+
+
+def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """Sets several fields. The search's name goes first, as it decides which others there are."""
+    for path in sorted(overrides, key=lambda path: path != "search.name"):
+        override(config, path, overrides[path])
+    return config
 
 
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
@@ -125,6 +147,11 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
 def search_options(settings: Settings) -> Any:
     fields = dict(settings.search)
     return schema.parse(fields, searches.get(fields.pop("name")).Options, "search")
+
+
+def as_json(settings: Settings) -> dict[str, Any]:
+    """Each field by its dotted path, as JSON would give it back."""
+    return flatten(msgspec.json.decode(msgspec.json.encode(settings)))
 
 
 def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -15,7 +15,7 @@ _FREE = ("runtime.", "data.dir", "data.source", "policy.name")
 
 def record(asked: Settings, resolved: Settings, contents: dict[str, str]) -> dict[str, Any]:
     """What `config.json` holds. `contents` has a fingerprint of the data and of the policy."""
-    before, after = _flat(asked), _flat(resolved)
+    before, after = fields.as_json(asked), fields.as_json(resolved)
     automatic = [path for path in after if before[path] != after[path]]
     return msgspec.to_builtins(resolved) | {"automatic": automatic, "contents": contents}
 
@@ -32,9 +32,10 @@ def inherit(asked: Settings, stored: dict[str, Any]) -> Settings:
 
 def require_same(now: dict[str, Any], stored: dict[str, Any], workdir: Path) -> None:
     """Refuses a run that differs. A field newer than the stored run had its default then."""
-    before, after = (_flat(_settings(config)) for config in (stored, now))
+    before, after = (fields.as_json(_settings(config)) for config in (stored, now))
+    newer = set(now["automatic"]) - fields.flatten(stored).keys()
     for path, value in after.items():
-        if before.get(path) != value and not path.startswith(_FREE):
+        if before.get(path) != value and not path.startswith(_FREE) and path not in newer:
             raise InputError(
                 f"{workdir} holds a run with {path}={before.get(path)!r}, not {value!r}; "
                 "choose another workdir."
@@ -50,7 +51,3 @@ def require_same(now: dict[str, Any], stored: dict[str, Any], workdir: Path) -> 
 def _settings(config: dict[str, Any]) -> Settings:
     sections = {name: config[name] for name in Settings.__struct_fields__ if name in config}
     return fields.check(sections)
-
-
-def _flat(settings: Settings) -> dict[str, Any]:
-    return fields.flatten(msgspec.json.decode(msgspec.json.encode(settings)))

@@ -58,6 +58,22 @@ class Feed:
         size = len(self._split) if subsets is None else subsets.shape[1]
         return self._chunks(_within(subsets, evaluation_rows(size, self._batch_size)), None)
 
+    def thinned(self, count: int) -> Iterable[Chunk]:
+        """`evaluation` of `count` evenly spaced images, padded so as to share its compiled code."""
+        size = len(self._split)
+        batches, count = evaluation_rows(size, self._batch_size), min(count, size)
+        rows = np.full(batches.size, -1, np.int32)
+        rows[:count] = np.arange(count) * size // count
+        needed = -(-count // batches.shape[1]) if self.streams else None
+        return self._chunks(rows.reshape(batches.shape)[:needed], None)
+
+    def sample(self, seed: int, index: int, count: int) -> Iterable[Chunk]:
+        """The `index`th draw of about `count` images, or of all there are, in equal batches."""
+        count = min(count, len(self._split))
+        steps = -(-count // self._batch_size)
+        batches = training_rows(len(self._split), count // steps, seed, index * steps, steps)
+        return self._chunks(batches, None)
+
     @functools.cached_property
     def _resident(self) -> tuple[Array, Array]:
         return self._put((self._split.images, self._split.labels))

@@ -111,7 +111,7 @@ class Learner:
         planner: Callable[[Int[Array, ""]], Plan] | None = None,
         tries: int = 1,
     ) -> Scores:
-        """Scores a chunk, whose index -1 pads the last batch.
+        """Scores a chunk, whose index -1 pads it at the end.
 
         `planner(number)` gives the plan of each batch that is scored. With several `tries`, each
         image is augmented that many times: it has its least loss, and is right if any try is.
@@ -126,16 +126,16 @@ class Learner:
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
             return logits.argmax(-1) == labels, loss
 
-        def add(scores: Scores, batch: tuple[Array, Array]) -> tuple[Scores, None]:
-            indices, numbers = batch
+        def add(batch: Int[Array, ""], scores: Scores) -> Scores:
+            indices, numbers = chunk.batches[batch], batch * tries + jnp.arange(tries)
             rows = jnp.maximum(indices, 0)
             right, loss = jax.lax.map(functools.partial(attempt, rows), numbers)
             each = Scores(jnp.ones(len(rows)), right.any(0), loss.min(0))
             classes = jnp.arange(self.model.num_classes)
             member = (indices >= 0)[:, None] & (chunk.labels[rows][:, None] == classes)
             sums = (jnp.where(member, x[:, None], 0).sum(0) for x in each)
-            return jax.tree.map(jnp.add, scores, Scores(*sums)), None
+            return jax.tree.map(jnp.add, scores, Scores(*sums))
 
         zeros = jnp.zeros(self.model.num_classes, jnp.float32)
-        numbers = jnp.arange(len(chunk.batches) * tries).reshape(-1, tries)
-        return jax.lax.scan(add, Scores(zeros, zeros, zeros), (chunk.batches, numbers))[0]
+        used = jnp.sum(chunk.batches[:, 0] >= 0)
+        return jax.lax.fori_loop(0, used, add, Scores(zeros, zeros, zeros))

@@ -103,7 +103,10 @@ class Transform:
             )
         if image.mode not in self._fills:
             raise InputError(f'Transform takes RGB or L images, got {image.mode}: convert("RGB").')
-        plan = self.draw(image.height, image.width)
+        return self.apply(image, self.draw(image.height, image.width))
+
+    def apply(self, image: Image.Image, plan: list[tuple[str, float]]) -> Image.Image:
+        """Runs what `draw` gave on an RGB or L image."""
         context = Context(self._fills[image.mode], self._resample, self._rng, self._previous)
         if self._pairs_images:
             self._previous = image.copy()

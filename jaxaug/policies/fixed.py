@@ -4,7 +4,6 @@ Every factory takes `exclude` (ops to leave out), and `fill` and `sampling`, whi
 from its space.
 """
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import TypedDict, Unpack
 
@@ -112,11 +111,15 @@ def uniform(
     return _build(table, [Choice((step,)) for step in table.elements()], num_ops, look)
 
 
-def ordered_pairs(space: str | Space = "ohl", *, exclude: Ops = ()) -> Policy:
-    """A choice for every ordered pair of E elements: choice `i × E + j` is element i, then j."""
-    table = spaces.get(space).without(exclude)
-    pairs = itertools.product(table.elements(), repeat=2)
-    return _build(table, [Choice(pair) for pair in pairs], 1, {})
+def ordered_pairs(
+    space: str | Space = "ohl", *, probability: float = 1.0, exclude: Ops = ()
+) -> Policy:
+    """A choice for every ordered pair of E elements: choice `i × E + j` is element i, then j.
+
+    Each of the two is applied with `probability`.
+    """
+    probability = schema.parse(probability, schema.Fraction, "probability")
+    return _single(spaces.get(space).without(exclude).ordered_pairs(probability))
 
 
 def from_choices(

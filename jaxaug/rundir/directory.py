@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from jaxaug import files
-from jaxaug.errors import InputError
+from jaxaug.errors import BusyError, InputError
 
 VERSION = 1
 
@@ -65,6 +65,9 @@ class RunDirectory:
         self.policy = self.path / "policy.json"
         self.schedule = self.path / "schedule.json"
         self.result = self.path / "result.json"
+        self.examples = self.path / "examples.npy"
+        self.report = self.path / "report.html"
+        self.failure = self.path / "failure.txt"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -74,7 +77,7 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"Another run is using {self.path}; choose another workdir.") from None
+            raise BusyError(f"Another run is using {self.path}; choose another workdir.") from None
         except OSError as error:
             raise InputError(f"Cannot use {self.path} as a workdir: {error.strerror}.") from None
         try:
@@ -88,7 +91,8 @@ class RunDirectory:
         A run that failed before its first checkpoint has nothing to lose, and does not count.
         """
         ours = [self.data, self.metrics.path, self.history.path, self.checkpoints, self.retraining]
-        ours += [self.weights, self.policy, self.schedule, self.result]
+        ours += [self.weights, self.policy, self.schedule, self.result, self.examples]
+        ours += [self.report, self.path / "report"]
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
             if taken := [path.name for path in (self.config, *ours) if path.exists()]:

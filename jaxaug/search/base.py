@@ -1,5 +1,6 @@
 """What a search is given, and what it must provide."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
@@ -136,7 +137,11 @@ class RoundRunner:
         count = self.placement.count
         return Workload(self.task, count, self.task.rounds * count * len(self.task.val or ()))
 
-    def chunks(self, index: int) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+    @property
+    def streams(self) -> bool:
+        return self.train.streams or bool(self.val and self.val.streams)
+
+    def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
         """The training and the validation data of a round."""
         train = self.train.training(self.task.seed, *self.task.span(index))
         return train, self.val.evaluation() if self.val else []
@@ -146,9 +151,26 @@ class RoundRunner:
 
         When the data streams, the same function runs in Python, a compiled program a chunk.
         """
-        streams = self.train.streams or (self.val and self.val.streams)
-        function = round_ if streams else jax.jit(round_)
+        function = round_ if self.streams else jax.jit(round_)
         return function(self.population, *args, *self.chunks(index))
 
     def images_trained(self, rounds: int) -> int:
         return self.task.steps_before(rounds) * self.task.batch_size * self.placement.count
+
+
+class CompiledSearch(abc.ABC):
+    """A search whose round is one pure function. A sweep can run several of these side by side."""
+
+    def __init__(self, runner: RoundRunner) -> None:
+        self.runner, self.rounds, self.workload = runner, runner.task.rounds, runner.workload
+
+    @abc.abstractmethod
+    def round(self) -> tuple[Callable[..., tuple[Any, Metrics]], Any]:
+        """A function of (population, constants, state, *chunks), and those constants."""
+
+    def step(self, state: Any, index: int) -> tuple[Any, Metrics]:
+        function, constants = self.round()
+        return self.runner.run(function, index, constants, state)
+
+    def images_trained(self, rounds: int) -> int:
+        return self.runner.images_trained(rounds)

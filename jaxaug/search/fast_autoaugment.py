@@ -110,7 +110,7 @@ class FastAutoAugment:
         seeds = np.random.RandomState([self._task.seed, repeat, trial])
         known = (slice(None), repeat, slice(max(trial - 1, 0)))
         studies = zip(self._samplers, state.points[known], state.rewards[known], strict=True)
-        return [tpe.propose(*tried, seed=seeds.randint(2**31)) for tpe, *tried in studies]
+        return [tpe.propose(x, y, seeds.randint(2**31)) for tpe, x, y in studies]
 
     def export(self, state: FastState) -> Outcome:
         studies = np.ndindex(state.rewards.shape[:2])

@@ -2,42 +2,38 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.flatten_util
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from jaxaug import policies
+from jaxaug import policies, spaces
 from jaxaug.data.feed import Chunk
-from jaxaug.errors import InputError
 from jaxaug.learner import Scores, TrainState
 from jaxaug.replicas import take
-from jaxaug.schema import NonNegative, Record
-from jaxaug.search import reinforce
-from jaxaug.search.base import Metrics, Outcome, Replicas, RoundRunner, Task
+from jaxaug.search import per_image, reinforce
+from jaxaug.search.base import CompiledSearch, Metrics, Outcome, RoundRunner, Task
+from jaxaug.search.ohl_options import Estimator, OhlOptions, ThetaOptimizer
 from jaxaug.search.population import (
     Population,
     Reward,
+    Stream,
     Trained,
     healthy,
     rewards_of,
     validation_metrics,
 )
+from jaxaug.search.theta import Distribution, Theta
 from jaxaug.trees import static
-
-MOST_HISTORY = 1 << 22
-"""The weights that a schedule may hold. A longer or wider search keeps only every few rounds'."""
-ThetaOptimizer = Literal["adam", "sgd"]
 
 
 class OhlState(NamedTuple):
     shared: TrainState
-    theta: Float[Array, "E E"]
-    """Entry (i, j) is for element i followed by element j."""
+    theta: Theta
     optimizer: optax.OptState
     average_reward: Float[Array, ""]
 
@@ -47,55 +43,39 @@ class OhlState(NamedTuple):
 class Rule:
     """How θ becomes a policy, and how rewards move it."""
 
-    pairs: policies.Policy
+    distribution: Distribution
     eta_theta: float
-    link: reinforce.Link = static()
+    kl_weight: float
+    sigma: float
+    shuffle_rewards: bool
+    estimator: Estimator = static()
     baseline: reinforce.Baseline = static()
     optimizer: ThetaOptimizer = static()
     reward: Reward = static()
 
-    def policy(self, theta: Float[Array, "E E"]) -> policies.Policy:
-        return self.pairs.with_weights(
-            jnp.exp(reinforce.log_probabilities(theta.ravel(), self.link))
-        )
+    def policy(self, theta: Theta) -> policies.Policy:
+        return self.distribution.policy(theta)
 
     def direction(self) -> optax.GradientTransformation:
         return optax.scale_by_adam(0.5, 0.999) if self.optimizer == "adam" else optax.identity()
 
 
-class Ohl:
-    class Options(Record, frozen=True):
-        eta_theta: NonNegative = 0.05
-        num_replicas: Replicas = 8
-        estimator: Literal["reinforce"] = "reinforce"
-        baseline: reinforce.Baseline = "mean"
-        optimizer: ThetaOptimizer = "adam"
-        link: reinforce.Link = "sigmoid"
-        reward: Reward = "accuracy"
-        space: str | None = None
-        exclude: str | tuple[str, ...] = ()
+class Ohl(CompiledSearch):
+    Options = OhlOptions
 
-        def __post_init__(self) -> None:
-            alone = self.num_replicas == 1 and self.baseline in reinforce.NEED_SEVERAL_REPLICAS
-            if alone and self.eta_theta:
-                raise InputError(
-                    f"field num_replicas is 1, but the {self.estimator} estimator compares "
-                    "replicas: use 2 or more, or set eta_theta to 0 for a uniform policy"
-                )
-
-    def __init__(self, task: Task, options: Options) -> None:
+    def __init__(self, task: Task, options: Any) -> None:
         task.require_validation()
-        self.rounds = task.rounds
-        pairs = policies.ordered_pairs(options.space or "ohl", exclude=options.exclude)
-        self.runner = RoundRunner(task, options.num_replicas)
-        self.workload = self.runner.workload
-        self._rule = Rule(
-            pairs,
-            float(options.eta_theta),
-            options.link,
-            options.baseline,
-            options.optimizer,
-            options.reward,
+        space = spaces.get(options.space).without(options.exclude)
+        terms = tuple(options.terms.split("+"))
+        distribution = Distribution.over(
+            space, terms, options.link, options.prior, options.strength
+        )
+        given = (getattr(options, field.name) for field in dataclasses.fields(Rule)[1:])
+        self._rule = Rule(distribution, *given)
+        super().__init__(
+            per_image.ProbingRunner(task, options.num_replicas, options.probe_share)
+            if options.estimator == "per_image"
+            else RoundRunner(task, options.num_replicas)
         )
 
     @functools.cached_property
@@ -103,23 +83,16 @@ class Ohl:
         return self.runner.placement.put(self._rule)
 
     def init(self) -> OhlState:
-        theta = jnp.zeros((math.isqrt(len(self.rule.pairs.weights)),) * 2)
-        optimizer = self.rule.direction().init(theta)
+        theta = self._rule.distribution.zeros()
+        optimizer = self._rule.direction().init(theta)
         state = OhlState(self.runner.population.init(), theta, optimizer, jnp.float32(jnp.nan))
         return self.runner.placement.put(state)
 
-    def step(self, state: OhlState, index: int) -> tuple[OhlState, Metrics]:
-        state, metrics = self.runner.run(ohl_round, index, self.rule, state)
-        task, weights = self.runner.task, metrics.pop("weights")
-        if index % math.ceil(self.rounds * len(weights) / MOST_HISTORY) == 0:
-            metrics["history"] = (task.steps_before(index) / task.total_steps, weights)
-        return state, metrics
+    def round(self) -> tuple[Any, Rule]:
+        return ohl_round, self.rule
 
     def export(self, state: OhlState) -> Outcome:
-        return Outcome(self.rule.policy(state.theta), state.shared.weights)
-
-    def images_trained(self, rounds: int) -> int:
-        return self.runner.images_trained(rounds)
+        return Outcome(jax.jit(Rule.policy)(self.rule, state.theta), state.shared.weights)
 
 
 def ohl_round(
@@ -128,38 +101,82 @@ def ohl_round(
     state: OhlState,
     train: Iterable[Chunk],
     val: Iterable[Chunk],
+    *probes: Iterable[Chunk],
 ) -> tuple[OhlState, Metrics]:
     """N inner loops from the shared weights, their rewards, θ's step, and the broadcast."""
-    forks = population.placement.fork(state.shared)
-    trained = population.train(forks, rule.policy(state.theta), train)
+    policy, step = rule.policy(state.theta), state.shared.step
+    drawn_from, evidence = policy, None
+    if rule.estimator == "perturbed":
+        drawn_from, evidence = _perturbed(population, rule, state)
+    trained = population.train(population.placement.fork(state.shared), drawn_from, train)
     scores = population.evaluate(trained.states.weights, val)
-    return population.placement.everywhere(conclude(rule, state, trained, scores))
+    if rule.estimator == "per_image":
+        weights = trained.states.weights
+        evidence = per_image.gather(
+            population, weights, policy, step, rule.shuffle_rewards, *probes
+        )
+    state, metrics = conclude(population, rule, state, trained, scores, evidence)
+    metrics["history"] = (step / population.learner.recipe.total_steps, policy.weights)
+    return population.placement.everywhere((state, metrics))
+
+
+@jax.jit
+def _perturbed(population: Population, rule: Rule, state: OhlState) -> tuple[Any, Theta]:
+    """Replicas n and n + N/2 get the policies of θ + σε and θ − σε. Also returns each one's ±ε."""
+    flat, unravel = jax.flatten_util.ravel_pytree(state.theta)
+    key = jax.random.fold_in(population.stream(Stream.PROBES), state.shared.step)
+    half = jax.random.normal(key, (population.placement.count // 2 * len(flat),))
+    noise = jnp.concatenate([half, -half]).reshape(-1, len(flat))
+    each = jax.vmap(lambda own: rule.policy(unravel(flat + rule.sigma * own)))(noise)
+    return policies.Candidates(each), jax.vmap(unravel)(noise)
 
 
 @jax.jit
 def conclude(
-    rule: Rule, state: OhlState, trained: Trained, scores: Scores
+    population: Population,
+    rule: Rule,
+    state: OhlState,
+    trained: Trained,
+    scores: Scores,
+    evidence: Any = None,
 ) -> tuple[OhlState, Metrics]:
-    """Moves θ up the REINFORCE gradient, and keeps the best replica that has not diverged."""
-    fit = healthy(trained, scores)
-    rewards = rewards_of(scores, rule.reward)
+    """Moves θ up its estimated gradient, and keeps the best replica that has not diverged."""
+    fit, rewards = healthy(trained, scores), rewards_of(scores, rule.reward)
     best = jnp.argmax(jnp.where(fit, rewards, -jnp.inf))
 
     mean = rewards.mean(where=fit)
     average = jnp.where(jnp.isnan(state.average_reward), mean, state.average_reward)
     advantages = reinforce.advantages(rewards, fit, average, rule.baseline)
-    gradient = reinforce.gradient(state.theta.ravel(), trained.counts, advantages, rule.link)
-    step, optimizer = rule.direction().update(gradient.reshape(state.theta.shape), state.optimizer)
-    theta = state.theta + rule.eta_theta * step
+    key = jax.random.fold_in(population.stream(Stream.SHUFFLE), state.shared.step)
+    advantages = jnp.where(
+        rule.shuffle_rewards, jax.random.permutation(key, advantages), advantages
+    )
+    gradient = _gradient(rule, state.theta, trained, fit, advantages, evidence)
+    pull = jax.grad(rule.distribution.divergence)(state.theta)
+    gradient = optax.tree.add_scale(gradient, -rule.kl_weight, pull)
+    step, optimizer = rule.direction().update(gradient, state.optimizer)
+    theta = optax.tree.add_scale(state.theta, rule.eta_theta, step)
     average += (1 - reinforce.MOVING_DECAY) * (mean - average)
 
-    p = rule.policy(theta).weights.reshape(theta.shape)
+    p = rule.policy(theta).weights
     metrics = take({"train_loss": trained.loss} | validation_metrics(scores), best) | {
         "rewards": jnp.where(fit, rewards, jnp.nan),
         "best_replica": best,
         "entropy": jax.scipy.special.entr(p).sum(),
-        "marginals": p.sum(axis=1),
-        "weights": rule.policy(state.theta).weights,
+        "marginals": p.reshape(len(rule.distribution.op_of), -1).sum(axis=1),
         "diverged": ~fit.any(),
     }
     return OhlState(take(trained.states, best), theta, optimizer, average), metrics
+
+
+def _gradient(
+    rule: Rule, theta: Theta, trained: Trained, fit: Array, advantages: Array, evidence: Any
+) -> Theta:
+    if rule.estimator == "perturbed":
+        scale = advantages / (rule.sigma * len(advantages))
+        return jax.tree.map(lambda noise: jnp.tensordot(scale, noise, 1), evidence)
+    if rule.estimator == "per_image":
+        usable = fit & jnp.isfinite(evidence.standardized).all(axis=1)
+        credit = jnp.where(usable[:, None], evidence.standardized, 0)
+        return rule.distribution.gradient(theta, credit, jnp.ones(len(fit)))
+    return rule.distribution.gradient(theta, trained.counts, advantages)

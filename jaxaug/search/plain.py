@@ -1,37 +1,37 @@
 """Plain training, with a fixed policy or none: the search that learns nothing."""
 
+import functools
 from collections.abc import Iterable
+from typing import Any
 
 from jaxaug.data.feed import Chunk
 from jaxaug.learner import TrainState
 from jaxaug.policies import Policy, Schedule
 from jaxaug.replicas import take
 from jaxaug.schema import Record
-from jaxaug.search.base import Metrics, Outcome, RoundRunner, Task
+from jaxaug.search.base import CompiledSearch, Metrics, Outcome, RoundRunner, Task
 from jaxaug.search.population import Population, healthy, validation_metrics
 
 
-class Plain:
+class Plain(CompiledSearch):
     class Options(Record, frozen=True):
         pass
 
     def __init__(self, task: Task, options: Options) -> None:
-        self.rounds = task.rounds
-        self.runner = RoundRunner(task, 1)
-        self.workload = self.runner.workload
-        self._policy = self.runner.placement.put(task.policy)
+        super().__init__(RoundRunner(task, 1))
+
+    @functools.cached_property
+    def _policy(self) -> Policy | Schedule:
+        return self.runner.placement.put(self.runner.task.policy)
 
     def init(self) -> TrainState:
         return self.runner.population.init()
 
-    def step(self, state: TrainState, index: int) -> tuple[TrainState, Metrics]:
-        return self.runner.run(plain_round, index, self._policy, state)
+    def round(self) -> tuple[Any, Policy | Schedule]:
+        return plain_round, self._policy
 
     def export(self, state: TrainState) -> Outcome:
         return Outcome(self._policy, state.weights)
-
-    def images_trained(self, rounds: int) -> int:
-        return self.runner.images_trained(rounds)
 
 
 def plain_round(

@@ -1,6 +1,7 @@
 """N replicas of one learner, which differ in the augmentations that they draw."""
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -17,10 +18,14 @@ from jaxaug.ops.executor import Plan
 from jaxaug.policies import Candidates, Policy, Schedule
 from jaxaug.replicas import Placement
 
-_INIT, _SHARED, _DRAWS = range(3)  # The independent streams of a run's seed.
-
 Policies = Policy | Schedule | Candidates
 Reward = Literal["accuracy", "balanced_accuracy", "loss"]
+
+
+class Stream(enum.IntEnum):
+    """The independent streams of a run's seed."""
+
+    INIT, SHARED, DRAWS, PROBES, SHUFFLE = range(5)
 
 
 class Trained(NamedTuple):
@@ -41,14 +46,17 @@ class Population:
     def create(cls, learner: Learner, seed: int, placement: Placement) -> "Population":
         return placement.put(cls(learner, jax.random.key(seed), placement))
 
+    def stream(self, which: Stream) -> PRNGKeyArray:
+        return jax.random.fold_in(self.key, which.value)
+
     def init(self) -> TrainState:
-        return self.placement.put(self.learner.init(jax.random.fold_in(self.key, _INIT)))
+        return self.placement.put(self.learner.init(self.stream(Stream.INIT)))
 
     def plan(
         self, policy: Policy | Schedule, replica: Array | int, step: Array, shape: tuple[int, ...]
     ) -> tuple[Plan, Int[Array, "B draws"]]:
         """A replica's draws at a step, for a batch of shape (B, H, W), wherever it is placed."""
-        key = jax.random.fold_in(jax.random.fold_in(self.key, _DRAWS), replica)
+        key = jax.random.fold_in(self.stream(Stream.DRAWS), replica)
         current = policy.at(step / self.learner.recipe.total_steps)
         return current.sample(jax.random.fold_in(key, step), *shape)
 
@@ -105,7 +113,7 @@ def _inner_loop(
         plan, choices = population.plan(policy, replica, step, chunk.batch_shape)
         return counts.at[choices].add(1), plan
 
-    key = jax.random.fold_in(population.key, _SHARED)
+    key = population.stream(Stream.SHARED)
     zeros = jnp.zeros(policy.at(0).weights.shape, jnp.int32)
     state, counts, loss = population.learner.train(state, key, chunk.of(replica), planner, zeros)
     return state, (counts, loss)

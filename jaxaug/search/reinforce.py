@@ -4,35 +4,49 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Real
 
 Link = Literal["sigmoid", "softmax"]
 Baseline = Literal["mean", "standardized", "moving", "none"]
+
+LogPrior = Float[Array, " K"] | float
 
 NEED_SEVERAL_REPLICAS = ("mean", "standardized")
 MOVING_DECAY = 0.9
 _ROUNDING = 1e-4
 
 
-def log_probabilities(theta: Float[Array, " K"], link: Link) -> Float[Array, " K"]:
-    """log p_k, where p_k = sigmoid(θ_k) / Σ sigmoid(θ_i), or the softmax of θ."""
-    return jax.nn.log_softmax(jax.nn.log_sigmoid(theta) if link == "sigmoid" else theta)
+def log_probabilities(
+    theta: Float[Array, " K"], link: Link, log_prior: LogPrior = 0.0
+) -> Float[Array, " K"]:
+    """log p_k, where p_k = sigmoid(θ_k) / Σ sigmoid(θ_i), or the softmax of θ, times any prior."""
+    return jax.nn.log_softmax(
+        log_prior + (jax.nn.log_sigmoid(theta) if link == "sigmoid" else theta)
+    )
 
 
-def score(theta: Float[Array, " K"], counts: Int[Array, "N K"], link: Link) -> Float[Array, "N K"]:
+def score(
+    theta: Float[Array, " K"], counts: Real[Array, "N K"], link: Link, log_prior: LogPrior = 0.0
+) -> Float[Array, "N K"]:
     """Σ_j ∇ log p_θ(draw j) for each replica, from the histogram of its draws.
 
     It is (1 − sigmoid(θ_k)) · (c_k − Σc · p_k), without the first factor for the softmax.
     """
-    surplus = counts - counts.sum(-1, keepdims=True) * jnp.exp(log_probabilities(theta, link))
+    surplus = counts - counts.sum(-1, keepdims=True) * jnp.exp(
+        log_probabilities(theta, link, log_prior)
+    )
     return surplus * jax.nn.sigmoid(-theta) if link == "sigmoid" else surplus
 
 
 def gradient(
-    theta: Float[Array, " K"], counts: Int[Array, "N K"], advantages: Float[Array, " N"], link: Link
+    theta: Float[Array, " K"],
+    counts: Real[Array, "N K"],
+    advantages: Float[Array, " N"],
+    link: Link,
+    log_prior: LogPrior = 0.0,
 ) -> Float[Array, " K"]:
     """1/N · Σ_n A_n · Σ_j ∇ log p_θ(draw j of replica n)."""
-    terms = advantages[:, None] * score(theta, counts, link)
+    terms = advantages[:, None] * score(theta, counts, link, log_prior)
     total = terms.mean(axis=0)
     # The terms often cancel exactly, as for a pair that no replica drew. Adam would scale what
     # rounding leaves of them up to a whole step, whose sign would depend on the placement.

@@ -1,6 +1,7 @@
 """A space: a named, frozen table that says what a paper's levels mean."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -8,7 +9,7 @@ import msgspec
 
 from jaxaug import schema
 from jaxaug.errors import InputError, lookup
-from jaxaug.spec.policy import Fill, PolicySpec, Sampling, Sign, Stage, Step
+from jaxaug.spec.policy import Choice, Fill, PolicySpec, Sampling, Sign, Stage, Step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +77,11 @@ class Space:
     def elements(self) -> list[Step]:
         """Every op at every one of its levels."""
         return [step for scale in self.scales for step in scale.elements()]
+
+    def ordered_pairs(self, probability: float = 1.0) -> PolicySpec:
+        steps = [msgspec.structs.replace(s, probability=probability) for s in self.elements()]
+        choices = tuple(map(Choice, itertools.product(steps, repeat=2)))
+        return PolicySpec((Stage(choices),), self.name, self.fill, self.sampling)
 
     def without(self, ops: str | Iterable[str]) -> "Space":
         """This space less some ops, given as names or as one comma-separated string."""

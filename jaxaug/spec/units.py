@@ -73,3 +73,10 @@ def check_value(op: str, value: float) -> None:
         raise InputError(
             f"{op} takes {quantity.unit} from {quantity.low:g} to {quantity.high:g}, got {value:g}"
         )
+
+
+def caption(op: str, value: float) -> str:
+    """A step as people read it, such as "rotate -30°"."""
+    quantity = QUANTITIES.get(op, Quantity(""))
+    suffixes = {"degrees": "°", "pixels": " px", "bits": " bits"}
+    return f"{op} {value + 0:.3g}{suffixes.get(quantity.unit, '')}" if quantity else op

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jaxaug.data.catalog import large, small
+from jaxaug.data.catalog import large, planted, small
 from jaxaug.data.dataset import Dataset
 from jaxaug.data.options import ReadOptions
 
@@ -32,6 +32,7 @@ CATALOG: dict[str, Reader] = {
     "reduced_cifar10": _variant(small.cifar10, **small.REDUCED_CIFAR),
     "reduced_svhn": _variant(small.svhn, **small.REDUCED_SVHN),
     "reduced_imagenet": large.reduced_imagenet,
+    **planted.TASKS,
 }
 
 KNOWN_FILES = {

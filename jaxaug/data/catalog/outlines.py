@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxaug.data.catalog import large, small
+from jaxaug.data.catalog import large, planted, small
 from jaxaug.data.dataset import Dataset, Split
 from jaxaug.data.options import ReadOptions
 from jaxaug.data.pictures import InMemory, Pictures
@@ -46,4 +46,14 @@ OUTLINES = {
     "reduced_cifar10": Outline(50_000, 10_000, 10, _SMALL, small.CIFAR | small.REDUCED_CIFAR),
     "reduced_svhn": Outline(73_257, 26_032, 10, _SMALL, small.SVHN | small.REDUCED_SVHN),
     "reduced_imagenet": Outline(153_740, 6_000, 120, _LARGE, large.REDUCED_IMAGENET),
+    **{
+        name: Outline(
+            planted.MOST_IMAGES,
+            planted.MOST_IMAGES,
+            2 * len(task.properties),
+            _SMALL,
+            planted.CUSTOMS,
+        )
+        for name, task in planted.TASKS.items()
+    },
 }

@@ -1,0 +1,168 @@
+"""The report of one run."""
+
+import contextlib
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from jaxaug import spaces
+from jaxaug.errors import InputError
+from jaxaug.pillow import Transform
+from jaxaug.reports import run_figures
+from jaxaug.reports.cells import value_text
+from jaxaug.reports.page import Page, Sample, styled
+from jaxaug.reports.tables import Column, Table
+from jaxaug.rundir.directory import RunDirectory, read_json
+from jaxaug.rundir.result import Result
+from jaxaug.spec import policy_file, units
+from jaxaug.spec.policy import PolicySpec
+
+DRAWS = 7
+FAVOURED, AVOIDED = 1.25, 0.5
+"""The ratios of an op's final share to its first at which the page names it."""
+_SECTIONS = ("data", "model", "train", "search", "policy")
+
+
+def write(directory: RunDirectory, export: bool = True, spec: PolicySpec | None = None) -> None:
+    """`spec` spares reading the final policy again."""
+    directory.stored_config()  # Refuses what is not a run, or is of a newer format.
+    config, lines = read_json(directory.config), directory.metrics.read()
+    facts = read_json(directory.data) if directory.data.exists() else {}
+    result = Result.read(directory.result) if directory.result.exists() else None
+    history = directory.history.read()
+    spec = spec or _policy(directory, config["search"], history)
+    page = Page(f"Run {directory.path.resolve().name}", _summary(config, facts, result, len(lines)))
+    with styled():
+        plots = [run_figures.curves(lines), run_figures.rewards(lines)] if lines else []
+        page.parts += filter(None, plots)
+        start = None
+        if spec and history and "marginals" in lines[0]:
+            count, choices = len(lines[0]["marginals"]), spec.stages[0].choices
+            ops = [choice.steps[1].op for choice in choices[:count]]
+            weights = np.reshape([choice.weight for choice in choices], (count, count))
+            page.parts += [run_figures.heat_map(ops, weights), run_figures.marginals(ops, lines)]
+            start = spec.reweighted([history[0]["weights"]], [1.0]).op_shares()
+        if spec:
+            page.parts.append(_shares(spec.op_shares(), start))
+            page.findings = _findings(config["search"], spec.op_shares(), start)
+            page.samples = _samples(directory, spec)
+        page.details = [*([_classes(facts)] if facts else []), _fields(config)]
+        page.write(directory.path)
+        if export:
+            page.export(directory.path, {".": lines})
+
+
+def _policy(directory: RunDirectory, search: Mapping[str, Any], history: list) -> PolicySpec | None:
+    """The final policy, or the last that OHL trained under, if its space is known here."""
+    if directory.policy.exists():
+        return policy_file.load(directory.policy)
+    if history and search["name"] == "ohl" and search["space"] in spaces.names():
+        space = spaces.get(search["space"]).without(search["exclude"])
+        pairs = space.ordered_pairs(search.get("strength", 1.0))
+        return pairs.reweighted([history[-1]["weights"]], [1.0])
+    return None
+
+
+def _summary(config: Any, facts: Any, result: Result | None, rounds: int) -> list[str]:
+    search, policy = config["search"], config["policy"]["name"]
+    method = f"the search {search['name']}" + (
+        f" ({search['estimator']})" if "estimator" in search else ""
+    )
+    if search["name"] == "none":
+        method = "no policy" if policy == "none" else f"the fixed policy {policy}"
+    what = f"{config['model']['name']} on {config['data']['source']}, with {method} and seed {config['seed']}."
+    if result is None:
+        return [
+            what,
+            f"Unfinished: {rounds} rounds are logged, and the test split is not scored yet.",
+        ]
+    return [
+        what,
+        f"Test accuracy {result.test_accuracy:.2%} on {sum(facts['counts']['test']):,} images, after "
+        f"{result.images_trained:,} images trained ({result.iterations_at_1024:,.0f} iterations at "
+        f"batch 1,024) in {result.seconds:,.0f} s.",
+    ]
+
+
+def _findings(search: Any, shares: dict[str, float], start: dict[str, float] | None) -> list[str]:
+    if search["name"] == "none":
+        return []
+    caution = (
+        "One run cannot say whether the search helped: `jaxaug sweep` runs it beside its controls."
+    )
+    if (
+        not start
+        or search.get("estimator") != "per_image"
+        or not search["eta_theta"]
+        or search["shuffle_rewards"]
+    ):
+        return [caution]
+    ratios = {op: shares[op] / share for op, share in start.items() if op != "identity"}
+    ranked = sorted(ratios, key=ratios.__getitem__)
+    harm = ", ".join(op for op in ranked if ratios[op] < AVOIDED)
+    help_ = ", ".join(op for op in ranked[::-1] if ratios[op] > FAVOURED)
+    return [
+        f"These ops help most on this data: {help_}." if help_ else "No op stood out as helpful.",
+        f"These ops harm, or help least, and the search turned away from them: {harm}."
+        if harm
+        else "No op stood out as harmful.",
+        caution,
+    ]
+
+
+def _shares(shares: dict[str, float], start: dict[str, float] | None) -> Table:
+    columns = [Column("Op"), Column("Share", ".1%"), Column("At the start", ".1%")]
+    rows = [
+        [op, shares[op], start and start[op]] for op in sorted(shares, key=lambda op: -shares[op])
+    ]
+    width = 3 if start else 2
+    note = "Each op's share of the policy's draws. A step that is skipped counts as identity."
+    return Table("ops", "The policy's ops", columns[:width], [row[:width] for row in rows], note)
+
+
+def _classes(facts: Any) -> Table:
+    columns = [Column("Class"), *(Column(split, ",") for split in facts["counts"])]
+    rows = list(zip(facts["class_names"], *facts["counts"].values(), strict=True))
+    return Table("classes", "Images of each class", columns, rows)
+
+
+def _fields(config: Any) -> Table:
+    rows = [
+        (f"{s}.{name}", value_text(x))
+        for s in _SECTIONS
+        for name, x in config[s].items()
+        if x is not None
+    ]
+    return Table(
+        "config",
+        "Config",
+        [Column("Field"), Column("Value")],
+        [row for row in rows if row[0] != "data.dir"],
+    )
+
+
+def _samples(directory: RunDirectory, spec: PolicySpec) -> list[list[Sample]]:
+    if not directory.examples.exists():
+        return []
+    with contextlib.suppress(InputError):  # A user's op may have no Pillow form.
+        transform, rows = Transform(spec, seed=0), []
+        for pixels in np.load(directory.examples):
+            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            rows.append([_sample(image, "original")])
+            for column in range(DRAWS):
+                transform.set_progress((column + 0.5) / DRAWS)
+                plan = transform.draw(image.height, image.width)
+                caption = "\n".join(units.caption(*step) for step in plan) or "identity"
+                rows[-1].append(_sample(transform.apply(image, plan), caption))
+        return rows
+    return []
+
+
+def _sample(image: Image.Image, caption: str) -> Sample:
+    small = image.copy()
+    small.thumbnail((128, 128))
+    small.save(png := io.BytesIO(), "PNG")
+    return Sample(png.getvalue(), caption)

@@ -1,0 +1,75 @@
+"""`jaxaug.sweep`: a grid of runs over config fields and seeds, with controls and a report."""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxaug import estimate, files
+from jaxaug.config.task import load_data, outline_data
+from jaxaug.errors import InputError
+from jaxaug.reports import sweep as sweep_report
+from jaxaug.rundir.sweep import SweepDirectory
+from jaxaug.sweeps import controls as control_arms
+from jaxaug.sweeps import execute
+from jaxaug.sweeps.design import Design, Grid, Overrides
+
+
+def sweep(
+    config: ConfigDict,
+    workdir: files.PathLike | None = None,
+    grid: Grid | None = None,
+    *,
+    seeds: int | Iterable[int] = 3,
+    controls: bool | Sequence[str] = True,
+    shuffled_rewards: bool = False,
+    equal_compute: bool = False,
+    baselines: Mapping[str, Overrides] | None = None,
+    with_validation: bool = False,
+    dry_run: bool = False,
+) -> Any:
+    """Runs what is not finished yet, and writes the report. See docs/sweeps.md.
+
+    Args:
+        grid: The values of each axis, by its field's dotted path. An axis may instead have any
+            name, and map labels to the fields that each sets.
+        seeds: The seeds, or how many, counting from the config's own.
+        controls: Those that suit the search, none, or some of "eta_zero", "uniform", "none" and
+            "trivial_augment".
+        shuffled_rewards: Adds OHL with its rewards given to the wrong draws.
+        equal_compute: Adds a uniform policy that trains on as many images as the search does.
+        baselines: Controls of your own: for each name, the fields that it sets.
+        with_validation: Whether the controls that search nothing train on the validation images too.
+        dry_run: Trains and writes nothing, and returns the `Estimate` of the unfinished runs.
+
+    Returns:
+        A `SweepSummary`, with `runs`, `cells`, `verdicts` and `failed`.
+    """
+    if workdir is None and not dry_run:
+        raise InputError("A sweep needs a workdir.")
+    arms = control_arms.chosen(
+        controls, shuffled_rewards, equal_compute, baselines, with_validation
+    )
+    directory = SweepDirectory(workdir) if workdir else None
+    design = Design(config, grid or {}, seeds, arms, outline_data if dry_run else load_data)
+    if dry_run:
+        design.merged(directory.read() if directory else None)
+        left = [
+            run
+            for run in design.runs
+            if run.settings and not (directory and directory.run(run.entry).result.exists())
+        ]
+        prices = (estimate.of_job(design.job(run, None)) for run in left)
+        return functools.reduce(operator.add, prices, estimate.Estimate(0, 0, 0, 0.0, 0, runs=0))
+
+    assert directory is not None
+    directory.read()
+    with directory.turn():
+        directory.write(design.merged(directory.read()))
+    try:
+        execute.run_all(design, directory)
+    finally:  # A sweep that is stopped leaves the report of what it has.
+        summary = sweep_report.write(directory)
+    return summary

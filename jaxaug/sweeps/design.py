@@ -1,0 +1,189 @@
+"""Turns a grid into runs, each named after its settings so that it is found again."""
+
+import copy
+import functools
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from ml_collections import ConfigDict
+
+from jaxaug import schema
+from jaxaug import search as searches
+from jaxaug.config import fields
+from jaxaug.config.job import Job, Loader
+from jaxaug.config.settings import Seed, Settings
+from jaxaug.data import Dataset
+from jaxaug.errors import InputError, suggest
+from jaxaug.rundir.directory import RunDirectory
+from jaxaug.rundir.sweep import SEARCH, VERSION, Entry, Manifest
+from jaxaug.sweeps.controls import Control, Overrides
+
+Grid = Mapping[str, Iterable[Any] | Mapping[str, Overrides]]
+MOST_RUNS = 10_000
+_NO_PART_OF_A_CELL = ("seed", "runtime.", "data.dir")
+
+
+class Run(NamedTuple):
+    entry: Entry
+    settings: Settings | None
+    fault: str = ""
+    """Why there are no settings."""
+
+
+class _Point(NamedTuple):
+    """A value on an axis, and the fields that it sets."""
+
+    axis: str
+    value: Any
+    overrides: Overrides
+
+
+class Design:
+    """The runs of a sweep. Making one checks every cell against its data, and compiles nothing."""
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        grid: Grid,
+        seeds: int | Iterable[int],
+        controls: Mapping[str, Control],
+        load: Loader,
+    ) -> None:
+        self._config, self._load, self._loaded = config, load, {}  # type: ignore[var-annotated]
+        self.base = fields.as_json(fields.check(config))
+        grid = dict(grid)
+        self._seeds = _seeds(grid.pop("seed", seeds), self.base["seed"])
+        axes = [self._axis(name, values) for name, values in grid.items()]
+        if (count := math.prod(map(len, axes)) * len(self._seeds)) > MOST_RUNS:
+            raise InputError(f"The grid has {count:,} runs, and a sweep holds {MOST_RUNS:,}.")
+        runs = (run for cell in itertools.product(*axes) for run in self._runs_of(cell, controls))
+        self.runs = list({(run.entry.arm, run.entry.name): run for run in runs}.values())
+        if not any(run.settings for run in self.runs):
+            raise InputError(self.runs[0].fault)
+
+    def job(self, run: Run, directory: RunDirectory | None) -> Job:
+        assert run.settings is not None
+        return Job(run.settings, directory, self._data)
+
+    def merged(self, stored: Manifest | None) -> Manifest:
+        """The stored runs and these. A sweep over another config is refused."""
+        entries = {(run.entry.arm, run.entry.name): run.entry for run in self.runs}
+        if stored is None:
+            return Manifest(VERSION, self.base, tuple(entries.values()))
+        for path, value in self.base.items():
+            before = stored.base.get(path, value)
+            if before != value and not path.startswith(_NO_PART_OF_A_CELL):
+                raise InputError(
+                    f"The workdir holds a sweep with {path}={before!r}, not {value!r}; choose "
+                    "another workdir, or put that field in the grid."
+                )
+        # A run from before an axis was added stands at the config's value on it.
+        axes = {axis for entry in (*stored.runs, *entries.values()) for axis in entry.values}
+        usual = {axis: value for axis, value in self.base.items() if axis in axes}
+        entries = {(entry.arm, entry.name): entry for entry in stored.runs} | entries
+        return Manifest(VERSION, self.base, tuple(_placed(e, usual) for e in entries.values()))
+
+    def _axis(self, name: str, values: Any) -> list[_Point]:
+        if isinstance(values, Mapping) and all(isinstance(v, Mapping) for v in values.values()):
+            points = [_Point(name, str(label), own) for label, own in values.items()]
+        else:
+            several = isinstance(values, Iterable) and not isinstance(values, str)
+            points = [_Point(name, x, {name: x}) for x in (values if several else [values])]
+        if not points:
+            raise InputError(f"The grid's axis {name!r} has no values.")
+        known = {
+            f"search.{f}"
+            for s in searches.names()
+            for f in searches.get(s).Options.__struct_fields__
+        }
+        for path in (
+            {path for point in points for path in point.overrides} - known - self.base.keys()
+        ):
+            raise InputError(
+                f"Unknown config field {path!r}; {suggest(path, known | self.base.keys())}"
+            )
+        return points
+
+    def _runs_of(self, cell: Sequence[_Point], controls: Mapping[str, Control]) -> Iterator[Run]:
+        own = {path: value for point in cell for path, value in point.overrides.items()}
+        runs, job = self._arm(SEARCH, cell, own, {})
+        yield from runs
+        for name, control in controls.items():
+            if job and (changes := control(job)) is not None:
+                yield from self._arm(name, cell, own, changes)[0]
+
+    def _arm(
+        self, arm: str, cell: Sequence[_Point], own: Overrides, changes: Overrides
+    ) -> tuple[list[Run], Job | None]:
+        job, fault = None, ""
+        try:
+            settings = fields.check(
+                fields.overridden(fields.overridden(copy.deepcopy(self._config), own), changes)
+            )
+            (checked := Job(settings, None, self._data)).check()
+            job, flat = checked, fields.as_json(settings)
+        except InputError as error:
+            flat, fault = (
+                self.base | json.loads(json.dumps({**own, **changes}, default=str)),
+                str(error),
+            )
+        kept = [
+            p for p in cell if all(path in flat and path not in changes for path in p.overrides)
+        ]
+        values = {p.axis: flat[p.axis] if p.axis in p.overrides else p.value for p in kept}
+        group = {
+            p.axis: values.get(p.axis, p.value) for p in cell if any(map(_groups, p.overrides))
+        }
+        entries = [Entry(arm, _cell_name(flat), seed, values, group) for seed in self._seeds]
+        asked = [job and msgspec.structs.replace(job.asked, seed=seed) for seed in self._seeds]
+        return [Run(*pair, fault) for pair in zip(entries, asked, strict=True)], job  # type: ignore[call-arg]
+
+    def _data(self, settings: Settings, largest_side: int) -> Dataset:
+        """Holds one data set, which consecutive runs share."""
+        key = (settings.data, settings.runtime.stream)
+        held = self._loaded.get(key)
+        if held is None or largest_side not in (0, max(held.image_shape[:2])):
+            self._loaded.clear()
+            self._loaded[key] = self._load(settings, largest_side)
+        return self._loaded[key]
+
+
+def _seeds(seeds: Any, first: int) -> list[int]:
+    listed = range(first, first + seeds) if isinstance(seeds, int) else seeds
+    if not isinstance(listed, Iterable) or not 0 < len(
+        listed := list(itertools.islice(listed, MOST_RUNS + 1))
+    ):
+        raise InputError(f"seeds is how many, or a list of them, got {seeds!r}.")
+    return list(dict.fromkeys(schema.parse(listed, list[Seed], "seeds", lenient=True)))
+
+
+def _groups(path: str) -> bool:
+    return path.startswith(("data.", "model."))
+
+
+def _placed(entry: Entry, usual: dict[str, Any]) -> Entry:
+    groups = {axis: value for axis, value in usual.items() if _groups(axis)}
+    values = (usual if entry.arm == SEARCH else groups) | entry.values
+    return msgspec.structs.replace(entry, values=values, group=groups | entry.group)
+
+
+@functools.cache
+def _defaults(search: str) -> dict[str, Any]:
+    return fields.as_json(fields.check({"search": {"name": search}}))
+
+
+def _cell_name(flat: Mapping[str, Any]) -> str:
+    """Fields at their defaults do not count, so that a name outlives the adding of a field."""
+    search = flat["search.name"] if flat["search.name"] in searches.names() else "none"
+    own = {
+        path: value
+        for path, value in flat.items()
+        if value != _defaults(search).get(path) and not path.startswith(_NO_PART_OF_A_CELL)
+    }
+    digest = hashlib.sha256(json.dumps([search, own], sort_keys=True).encode()).hexdigest()
+    return f"{''.join(filter(str.isalnum, search))}-{digest[:10]}"

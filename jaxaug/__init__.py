@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from jaxaug import data, models, ops, pillow, policies, preview, search, spaces
+    from jaxaug import data, models, ops, pillow, policies, preview, recipes, search, spaces
     from jaxaug.classifier import load_model
     from jaxaug.config import make_config
     from jaxaug.errors import InputError, JaxaugError, RunError
@@ -35,6 +35,7 @@ __all__ = [
     "pillow",
     "policies",
     "preview",
+    "recipes",
     "report",
     "run",
     "search",

@@ -83,11 +83,11 @@ class Classifier:
         ).read(0)
 
 
-def load_model(path: files.PathLike, model: models.Factory | None = None) -> Classifier:
+def load_model(path: files.PathLike, model: models.Factory | str | None = None) -> Classifier:
     """Loads the final weights of a run, from its directory or its `weights.npz`.
 
     Args:
-        model: The class or factory that was trained, if it is your own and is not registered.
+        model: The class, factory or import path of a model of your own that is not registered.
     """
     path = Path(path).expanduser()
     path = path / "weights.npz" if path.is_dir() else path
@@ -100,6 +100,8 @@ def load_model(path: files.PathLike, model: models.Factory | None = None) -> Cla
     if (version := fields.pop("version")) != VERSION:
         raise InputError(f"{path} has version {version}, and this jaxaug reads {VERSION}; upgrade.")
     description = Description(**fields)
+    if model is None and models.needs_import(description.model):  # A file never runs code.
+        raise InputError(f"{path} is of your own model {description.model!r}: pass it as `model`.")
     shape, classes = tuple(description.image_shape), len(description.class_names)
     built = models.build(model or description.model, classes, shape, width=description.width)
     like = jax.eval_shape(lambda: built.init(jax.random.key(0)))

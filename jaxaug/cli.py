@@ -44,9 +44,14 @@ def _parser() -> argparse.ArgumentParser:
         add("--dry-run", action="store_true", help="print the cost, and train nothing")
         add("--config", help="a Python file with get_config()")
         add("--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)")
-        add("--model", help="small, resnet18, resnet50 or wrn-DEPTH-WIDTH")
+        add("--model", help="a name such as small, resnet18 or wrn-28-10, or file.py:Class")
         add("--search", help="ohl, autoaugment, fast_autoaugment, pba, randaugment or none")
         add("--policy", help="train with a fixed policy: its name, or a policy.json")
+    add = run.add_argument_group("several hosts, each of which runs the same command").add_argument
+    add("--distributed", action="store_true", help="find them, on a TPU pod or under Slurm or MPI")
+    add("--coordinator", metavar="HOST:PORT", help="elsewhere: the first host, and a free port")
+    add("--processes", type=int, help="with --coordinator: how many there are")
+    add("--process-id", type=int, help="with --coordinator: this one's number, from 0")
     add = sweep.add_argument
     add("--grid", action="append", default=[], metavar="FIELD=A,B", help="an axis; may be repeated")
     add("--seeds", help="how many (default: 3), or a list such as 0,1,2")
@@ -117,13 +122,20 @@ def _config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
 
 
 def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if arguments.distributed or arguments.coordinator:
+        from jaxaug import cluster
+
+        cluster.join(arguments.coordinator, arguments.processes, arguments.process_id)
     config = _config(arguments, overrides)
+    if config.published:
+        print(f"Published for this recipe: {config.published}.")
     if arguments.dry_run:
         return print(jaxaug.dry_run(config))
     result = jaxaug.run(config, arguments.workdir)
     print(
         f"Test accuracy {result.test_accuracy:.2%} after {result.images_trained:,} images in "
-        f"{result.seconds:,.0f} s. The policy, the weights and report.html are in {arguments.workdir}."
+        f"{result.seconds:,.0f} s. The policy, the weights and report.html are in "
+        f"{arguments.workdir}."
     )
 
 

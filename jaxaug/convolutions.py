@@ -81,7 +81,8 @@ def _channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
     )
     if is_weight_gradient:
         images, errors = lhs.transpose(3, 1, 2, 0), rhs.transpose(2, 0, 1, 3)
-        gradient = _weight_gradient(parameters, result.shape[1:3], images, errors)
+        product = functools.partial(_weight_gradient, parameters, result.shape[1:3])
+        gradient = replicas.summed_over_batch(product, images, errors)
         return gradient.transpose(2, 0, 1, 3).astype(result.dtype)
     strides = parameters["lhs_dilation"]
     is_depthwise = rhs.shape[-2] == 1 and rhs.shape[-1] == lhs.shape[-1]

@@ -97,21 +97,26 @@ def of_job(job: Job) -> Estimate:
 def _priced(workload: Workload, trained: int) -> Estimate:
     task, count = workload.task, workload.replicas
     model, shape = task.learner.model, task.train.images.shape[1:]
-    forward, dtype = _forward_pass(model, shape), task.architecture.dtype
-    placement = replicas.place(count, task.placement, model.parameters)
+    forward, dtype = forward_pass(model, shape), task.architecture.dtype
+    placement = task.place(count)
     flops, bandwidth = _device_rates(dtype)
     each = (
         3 * forward.flops / (_SHARE_OF_PEAK * flops)
         + _PASSES_OVER_ACTIVATIONS * forward.bytes / bandwidth
     )
-    in_turn = -(-count // len(placement.devices))
+    in_turn = -(-count // placement.groups)
     # The probes ran on one accelerator, or on all of a CPU's cores.
     seconds = (trained + workload.images_scored / 3) * each
-    seconds *= in_turn / count * (1 if replicas.on_accelerator() else len(placement.devices))
+    seconds *= (
+        in_turn
+        / count
+        / placement.split
+        * (1 if replicas.on_accelerator() else len(placement.devices))
+    )
 
     pixels = (len(task.train) + len(task.val or ())) * math.prod(shape)
     at_once = in_turn if placement.vmapped else 1
-    activations = _KEPT_COPIES * forward.bytes * task.batch_size * at_once
+    activations = _KEPT_COPIES * forward.bytes * task.part_size * at_once / placement.split
     states = (2 * in_turn + 3) * _state_bytes(task.learner)
     memory = states + activations + (pixels if pixels <= replicas.memory_for_data() else 0)
     return Estimate(trained, 0, workload.images_scored, seconds, int(memory))
@@ -123,7 +128,7 @@ class _Pass(NamedTuple):
 
 
 @functools.cache
-def _forward_pass(model: Model, shape: tuple[int, ...]) -> _Pass:
+def forward_pass(model: Model, shape: tuple[int, ...]) -> _Pass:
     """The arithmetic and the outputs of the convolutions and matrix products, for one image."""
     weights = jax.eval_shape(lambda: model.init(jax.random.key(0)))
     images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from jaxaug import cluster
 from jaxaug.errors import RunError
 from jaxaug.rundir.checkpoints import Checkpoint, Checkpoints
 from jaxaug.rundir.directory import RunDirectory
@@ -40,7 +41,7 @@ class Loop:
         self._checkpoints, self._period = Checkpoints(self._folder), checkpoint_seconds
         self.done = self._checkpoints.restore(search.init())
         self._saved_at = -np.inf
-        if not self.finished:
+        if not self.finished and cluster.is_first():
             directory.rewind(before.rounds + self.done.rounds)
             if not before.rounds:  # A retraining belongs to the search that came before it.
                 shutil.rmtree(directory.retraining, ignore_errors=True)
@@ -65,18 +66,19 @@ class Loop:
         line = {"round": before.rounds + rounds}
         progress, weights = metrics.pop("history", (0, ()))
         stride = math.ceil(self.search.rounds * len(weights) / MOST_HISTORY)
-        if stride and (rounds - 1) % stride == 0:
+        if stride and (rounds - 1) % stride == 0 and cluster.is_first():
             self._directory.history.append(
                 line | {"from": _plain(progress), "weights": _plain(weights)}
             )
         line["images_trained"] = before.images + self.search.images_trained(rounds)
         line |= {"stage": "retraining"} if before.rounds else {}  # type: ignore[dict-item]
         line |= {name: _plain(value) for name, value in metrics.items()}
-        self._directory.metrics.append(line)
+        if cluster.is_first():
+            self._directory.metrics.append(line)
         self.done = Checkpoint(
             rounds, self.done.seconds + seconds + time.monotonic() - began, state
         )
-        if self.finished or time.monotonic() >= self._saved_at + self._period:
+        if self.finished or cluster.as_first(time.monotonic() >= self._saved_at + self._period):
             self.save()
         return line
 
@@ -92,7 +94,7 @@ class Loop:
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         with contextlib.closing(self._checkpoints):
-            if kind is KeyboardInterrupt:
+            if kind is KeyboardInterrupt and cluster.is_alone():  # Saving needs every host.
                 self.save()
 
     def _diverged(self) -> str:

@@ -1,4 +1,4 @@
-"""Where replicas run. This is the one module that knows about devices."""
+"""Where replicas run. This and `cluster.py` are the modules that know about devices."""
 
 import contextlib
 import dataclasses
@@ -14,38 +14,53 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from jaxaug import files, host
+from jaxaug.errors import InputError
 
 T = TypeVar("T")
 PlacementName = Literal["auto", "sequence", "vmap", "shard"]
 Update = Callable[..., tuple[Any, Any]]
 
-_AXIS = "replicas"
+_REPLICAS, _BATCH = "replicas", "batch"
 _SMALL_MODEL = 1_000_000
 _REPLICAS_THAT_FILL = 32
 _MOST_CPU_DEVICES = 16
+_LEAST_CPU_SHARE = 32  # Images of a batch. With fewer, a core mostly waits for the others.
 
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """N replicas spread over some devices, each of which runs its share in turn or vmapped."""
+    """N replicas spread over groups of devices. A group runs its replicas in turn or vmapped."""
 
     count: int
     devices: tuple[Any, ...]
     vmapped: bool
     sharded: bool
+    split: int = 1
+    """The devices of a group, which each take a share of every batch."""
+
+    @property
+    def groups(self) -> int:
+        return len(self.devices) // self.split
 
     @property
     def _mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), (_AXIS,))
+        grid = np.array(self.devices).reshape(-1, self.split)
+        return Mesh(grid, (_REPLICAS, _BATCH)) if self.split > 1 else Mesh(grid[:, 0], (_REPLICAS,))
 
     def put(self, tree: T) -> T:
         """Copies arrays to every device. The devices of a CPU share one copy."""
-        if len(self.devices) > 1 and not on_accelerator():
+        sharding = NamedSharding(self._mesh, PartitionSpec())
+
+        def ready(x: Any) -> Any:
+            if not isinstance(x, np.ndarray):
+                return x
+            if not sharding.is_fully_addressable:  # Or hosts would send it around to compare it.
+                return jax.make_array_from_process_local_data(sharding, x, x.shape)
             # A CPU device adopts a NumPy array without copying, if it is aligned as JAX's own are.
-            tree = jax.tree.map(
-                lambda x: np.asarray(jnp.asarray(x)) if isinstance(x, np.ndarray) else x, tree
-            )
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()), may_alias=True)
+            shares = len(self.devices) > 1 and not on_accelerator()
+            return np.asarray(jnp.asarray(x)) if shares else x
+
+        return jax.device_put(jax.tree.map(ready, tree), sharding, may_alias=True)
 
     def everywhere(self, tree: T) -> T:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
@@ -61,6 +76,7 @@ class Placement:
         """Calls `function(shared, state, input) -> (state, output)` for each of the N replicas.
 
         Arrays that all replicas use go in `shared`: shard_map cannot place those of a closure.
+        Within a group, the compiler divides the work, following `by_batch`.
         """
 
         def local(shared: Any, states: T, inputs: Any) -> tuple[T, Any]:
@@ -69,54 +85,108 @@ class Placement:
 
         if not self.sharded:
             return local(shared, states, inputs)
-        spare = -self.count % len(self.devices)  # Copies of the last replica fill the last device.
+        spare = -self.count % self.groups  # Copies of the last replica fill the last group.
 
         def pad(x: Array) -> Array:
             return jnp.concatenate([x, *[x[-1:]] * spare])
 
-        split = PartitionSpec(_AXIS)
-        layout = (PartitionSpec(), split, split)
+        own = PartitionSpec(_REPLICAS)
         spread = jax.shard_map(
-            local, mesh=self._mesh, in_specs=layout, out_specs=split, check_vma=False
+            local,
+            mesh=self._mesh,
+            in_specs=(PartitionSpec(), own, own),
+            out_specs=own,
+            axis_names={_REPLICAS},
+            check_vma=False,
         )
         results = spread(shared, *jax.tree.map(pad, (states, inputs)))
         return jax.tree.map(lambda x: x[: self.count], results)
 
     def map(self, function: Callable[[Any, Any], T], shared: Any, inputs: Any) -> T:
         """Calls `function(shared, input)` for each of the N replicas."""
-        return self.update(lambda shared, _, x: (None, function(shared, x)), shared, None, inputs)[
-            1
-        ]
+        _, outputs = self.update(
+            lambda shared, _, x: (None, function(shared, x)), shared, None, inputs
+        )
+        return outputs
 
 
-def place(count: int, name: PlacementName = "auto", parameters: int = 0) -> Placement:
+def place(
+    count: int, name: PlacementName = "auto", parameters: int = 0, batch: int = 1
+) -> Placement:
     """Places `count` replicas. The choice changes their speed and memory, and not their result.
 
     `parameters` is the size of the model. One small model leaves most of an accelerator idle, so
-    its replicas are vmapped.
+    its replicas are vmapped. Devices beyond one a replica share its `batch`, in equal parts.
     """
-    devices = jax.local_devices()
-    vmapped = on_accelerator() and count > 1 and 0 < parameters <= _SMALL_MODEL
-    if name == "shard" or (name == "auto" and min(count, len(devices)) > 1):
-        each = -(-count // len(devices))
-        return Placement(count, tuple(devices[: -(-count // each)]), vmapped, sharded=True)
-    vmapped = vmapped if name == "auto" else name == "vmap"
-    return Placement(count, tuple(devices[:1]), vmapped, sharded=False)
+    devices, hosts = jax.devices(), jax.process_count()
+    vmapped = on_accelerator() and count > len(devices) and 0 < parameters <= _SMALL_MODEL
+    least = _LEAST_CPU_SHARE if name == "auto" and hosts == 1 and not on_accelerator() else 1
+    room = max(1, min(len(devices) // count, batch // least))
+    split = max(n for n in range(1, room + 1) if batch % n == 0)
+    used = devices[: split * -(-count // -(-count // len(devices)))]
+    if name == "shard" or (name == "auto" and len(used) > 1):
+        placement = Placement(count, tuple(used), vmapped, True, split)
+    else:
+        placement = Placement(
+            count, tuple(devices[:1]), name == "vmap" or (name == "auto" and vmapped), False
+        )
+    if len({device.process_index for device in placement.devices}) < hosts:
+        raise InputError(
+            f"{count} replica(s) at batch {batch} leave some of the {hosts} hosts without work: "
+            "make "
+            f"replicas × batch a multiple of the {len(devices)} devices, with runtime.placement "
+            "auto."
+        )
+    return placement
 
 
 def place_runs(runs: int, each: Placement, parameters: int) -> Placement | None:
     """Places as many whole runs side by side as there is room for, if that beats `each` alone."""
-    devices = jax.local_devices()
+    devices = jax.devices()
     small = on_accelerator() and parameters <= _SMALL_MODEL
     room = len(devices) * (max(1, _REPLICAS_THAT_FILL // each.count) if small else 1)
     count = -(-runs // -(-runs // room))
-    gains = min(count, len(devices)) > len(each.devices) or count > len(devices)
+    busy = min(count, len(devices))
+    gains = count > len(devices) or (busy > each.groups and busy >= len(each.devices))
     return place(count, "auto", parameters) if gains else None
 
 
+def by_batch(rows: Array) -> Array:
+    """Divides a batch among the devices of a group. What is computed from it follows."""
+    return jax.lax.with_sharding_constraint(rows, PartitionSpec(_BATCH)) if _divides(rows) else rows
+
+
+def summed_over_batch(function: Callable[..., Array], *batches: Array) -> Array:
+    """`function(*batches)`, for a sum over the batch that the compiler could not divide itself."""
+    if not _divides(batches[0]):
+        return function(*batches)
+    return jax.shard_map(
+        lambda *own: jax.lax.psum(function(*own), _BATCH),
+        in_specs=PartitionSpec(_BATCH),
+        out_specs=PartitionSpec(),
+        axis_names={_BATCH},
+        check_vma=False,
+    )(*batches)
+
+
+def _divides(rows: Array) -> bool:
+    mesh = jax.sharding.get_abstract_mesh()
+    return _BATCH in mesh.auto_axes and len(rows) % mesh.shape[_BATCH] == 0
+
+
 def take(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:
-    """The replicas at `parents`: OHL's broadcast for one index, a population's next for N."""
+    """The replicas at `parents`: one for an index, a population's next for N."""
     return jax.tree.map(lambda x: x[parents], tree)
+
+
+def broadcast(tree: PyTree, winner: Int[Array, ""]) -> PyTree:
+    """`take` of one replica, as a masked sum: across devices, it moves one copy and not N."""
+
+    def one(x: Array) -> Array:
+        wanted = (jnp.arange(len(x)) == winner).reshape(-1, *[1] * (x.ndim - 1))
+        return jnp.where(wanted, x, 0).sum(axis=0, dtype=x.dtype)
+
+    return jax.tree.map(one, tree)
 
 
 def _in_sequence(function: Update) -> Update:

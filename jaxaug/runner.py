@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxaug import classifier, files, host_loop, replicas
+from jaxaug import classifier, cluster, files, host_loop, replicas
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.data import Split, summary
@@ -39,14 +39,15 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
     asked, directory = fields.check(config), RunDirectory(workdir)
     with faults_explained(directory):
         job = Job(asked, directory)
-        if not job.finished():
+        if not cluster.as_first(job.finished()):
             with job.claimed():
                 if not directory.result.exists():
                     _introduce(job)
                     with start(job) as loop:
                         finish(job, loop)
-        if not directory.report.exists():
+        if cluster.is_first() and not directory.report.exists():
             run_report.write(directory)
+        cluster.wait_for_all()
         return Result.read(directory.result)
 
 
@@ -54,14 +55,17 @@ def describe_data(job: Job) -> tuple[dict[str, Any], list[str]]:
     """Stores what the report needs to know of the data. Returns those facts, and any warnings."""
     facts, train = summary.summarize(job.dataset), job.dataset.train
     write_json(job.directory.data, facts)
+    rows = np.unique(train.labels, return_index=True)[1][:_EXAMPLES]  # Of different classes.
     with files.atomic_write(job.directory.examples) as file:
-        np.save(file, np.asarray(train.sample(_EXAMPLES, 0).images))
-    chooses = job.settings.search["name"] != "none" and job.workload.task.val is not None
+        np.save(file, np.asarray(train.images[rows]))
+    chooses = job.workload.replicas > 1 and job.workload.task.val is not None
     return facts, list(summary.warnings(facts, searches=chooses))
 
 
 def _introduce(job: Job) -> None:
     """Says what is about to be trained on. Warnings are printed even without `runtime.progress`."""
+    if not cluster.is_first():
+        return
     settings: Any = job.settings
     (facts, lines), train = describe_data(job), settings.train
     plan = (
@@ -83,21 +87,30 @@ def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
     In a sweep, a run shows no progress of its own, and its report is the page alone.
     """
     directory, runtime = job.directory, job.settings.runtime
-    progress = runtime.progress and not in_sweep
+    progress = runtime.progress and not in_sweep and cluster.is_first()
     host_loop.drive(loop, progress, "Searching" if job.workload.retrains else None)
     outcome, searched = job.search.export(loop.done.state), loop.spent
     spec = outcome.policy.to_spec()
-    policy_file.save(spec, directory.policy)
-    _save_schedule(spec, directory)
+    if cluster.is_first():
+        policy_file.save(spec, directory.policy)
+        _save_schedule(spec, directory)
     if outcome.weights is None:
-        loop = Loop(job.retraining(outcome.policy), directory, runtime.checkpoint_seconds, searched)
-        with loop:
+        final = job.retraining(outcome.policy)
+        with Loop(final, directory, runtime.checkpoint_seconds, searched) as loop:
             host_loop.drive(loop, progress, "Retraining")
-        outcome = loop.search.export(loop.done.state)
+        outcome = final.export(loop.done.state)
     assert outcome.weights is not None and job.dataset.test is not None
-    classifier.save(directory.weights, outcome.weights, _description(job))
+    if cluster.is_first():
+        classifier.save(directory.weights, outcome.weights, _description(job))
+    test = _score(job.task, outcome.weights, job.dataset.test)
+    if cluster.is_first():
+        _save_result(directory, test, loop.spent, searched, spec)  # It marks the run as finished.
+        run_report.write(directory, not in_sweep, spec)
 
-    test, spent = _score(job.task, outcome.weights, job.dataset.test), loop.spent
+
+def _save_result(
+    directory: RunDirectory, test: Scores, spent: Spent, searched: Spent, spec: PolicySpec
+) -> None:
     result = Result(
         test_accuracy=float(test.accuracy),
         test_balanced_accuracy=float(test.balanced_accuracy),
@@ -109,8 +122,7 @@ def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
         seconds=round(spent.seconds, 2),
         op_shares=spec.op_shares(),
     )
-    write_json(directory.result, vars(result))  # It marks the run as finished.
-    run_report.write(directory, not in_sweep, spec)
+    write_json(directory.result, vars(result))
 
 
 def _save_schedule(final: PolicySpec, directory: RunDirectory) -> None:
@@ -136,7 +148,7 @@ def _description(job: Job) -> classifier.Description:
 
 
 def _score(task: Task, weights: Weights, split: Split) -> Scores:
-    placement = replicas.place(1)
+    placement = replicas.place(1) if cluster.is_alone() else task.place(1)
     population = Population.create(task.learner, task.seed, placement)
     single = placement.put(jax.tree.map(lambda x: np.asarray(x)[None], weights))
     scores = population.evaluate(single, task.feed(split, placement).evaluation())
@@ -160,6 +172,6 @@ def faults_explained(directory: RunDirectory) -> Iterator[None]:
         if replicas.is_out_of_memory(error):
             raise RunError(
                 "The device ran out of memory. Lower train.batch_size, search.num_replicas or "
-                "model.width, or set runtime.placement to sequence."
+                "model.width, raise train.accumulate, or set runtime.remat."
             ) from error
         raise

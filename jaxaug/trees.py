@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PyTree
 
 
-def static() -> Any:
+def static(default: Any = dataclasses.MISSING) -> Any:
     """Marks a dataclass field as part of the compiled program. Every other field is a value."""
-    return dataclasses.field(metadata={"static": True})
+    return dataclasses.field(default=default, metadata={"static": True})
 
 
 def by_path(tree: PyTree) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import logging
 import os
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -8,6 +10,20 @@ import pytest
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _CACHE = tempfile.TemporaryDirectory(prefix="jaxaug-tests-")
 os.environ["JAXAUG_CACHE"] = _CACHE.name
+# Workers inherit this, and so share their compiled programs.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_CACHE.name}/programs")
+
+
+@pytest.fixture(scope="session")
+def cifar_folder(tmp_path_factory):
+    """CIFAR-10 as cifar10.npz and in its publishers' binary layout."""
+    from support import CIFAR_SHEETS
+
+    folder = tmp_path_factory.mktemp("cifar")
+    subprocess.run(
+        [sys.executable, CIFAR_SHEETS / "unpack_cifar10.py", folder, "--binary"], check=True
+    )
+    return folder
 
 
 @pytest.fixture

@@ -52,6 +52,12 @@ def tiny_config(search="ohl", **overrides):
     return config
 
 
+def quick_config(search="ohl", net="OwnLinen", **overrides):
+    """`tiny_config` with a user's model of one layer, given by its import path."""
+    own = {"model.name": f"{ROOT}/tests/nets.py:{net}", "model.width": None}
+    return tiny_config(search, **own | overrides)
+
+
 def as_flags(config):
     return [f"--config.{path}={value}" for path, value in flatten(config.to_dict()).items()]
 

@@ -6,7 +6,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support import ROOT, log, needs_devices, tiny_config
+from support import ROOT, log, needs_devices, quick_config, tiny_config
 
 import jaxaug
 from jaxaug import policies, spaces
@@ -21,7 +21,7 @@ jaxaug.spaces.register(spaces.Space("fading", [spaces.Scale("brightness", (0, 1)
 def search_of(name, **overrides):
     options = {f"search.{k}": v for k, v in overrides.items() if "." not in k}
     options |= {k: v for k, v in overrides.items() if "." in k}
-    return Job(fields.check(tiny_config(name, **options)), None).search
+    return Job(fields.check(quick_config(name, **options)), None).search
 
 
 def finish(search):
@@ -143,7 +143,9 @@ def test_pba_copies_weights_with_genes_and_exports_the_winners_lineage():
 
 
 def test_ohls_final_policy_and_its_whole_schedule_train_another_model_on_other_data(tmp_path):
-    jaxaug.run(tiny_config(**{"search.eta_theta": 1, "search.space": "fading"}), tmp_path / "found")
+    jaxaug.run(
+        quick_config(**{"search.eta_theta": 1, "search.space": "fading"}), tmp_path / "found"
+    )
     schedule = jaxaug.load_policy(tmp_path / "found/schedule.json")
     assert schedule.ends.tolist() == [0.25, 0.5, 0.75, 1]
     np.testing.assert_allclose(schedule.at(0).weights, 0.25)
@@ -157,13 +159,9 @@ def test_ohls_final_policy_and_its_whole_schedule_train_another_model_on_other_d
     np.savez(
         tmp_path / "rgb.npz", x=rng.integers(0, 256, (450, 6, 6, 3), "uint8"), y=np.arange(450) % 3
     )
+    other = {"data.source": tmp_path / "rgb.npz", "train.with_validation": True}
     for name in ("policy.json", "schedule.json"):
-        other = {
-            "data.source": tmp_path / "rgb.npz",
-            "model.width": 2,
-            "train.with_validation": True,
-        }
-        config = tiny_config("none", **other, **{"policy.name": tmp_path / "found" / name})
+        config = quick_config("none", **other, **{"policy.name": tmp_path / "found" / name})
         result = jaxaug.run(config, tmp_path / f"from-{name}")
         assert (result.images_trained, result.val_accuracy) == (2 * (356 // 32) * 32, None)
         used = (tmp_path / f"from-{name}/policy.json").read_text()

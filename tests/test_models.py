@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
+from flax import nnx
+from nets import OwnLinen, OwnNnx
 from support import log, tiny_config, weights
 
 import jaxaug
 from jaxaug import models
+from jaxaug.classifier import Description, save
 from jaxaug.learner import Preprocess, Recipe
 from jaxaug.models.batch_norm import BatchNorm
 
@@ -54,27 +56,6 @@ def test_batch_norm_is_flaxs():
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-class OwnNnx(nnx.Module):
-    def __init__(self, num_classes, channels, rngs):
-        self.conv = nnx.Conv(channels, 8, (3, 3), rngs=rngs)
-        self.norm = nnx.BatchNorm(8, momentum=0.5, rngs=rngs)
-        self.dropout = nnx.Dropout(0.2, rngs=rngs)
-        self.head = nnx.Linear(8 * 64, num_classes, rngs=rngs)
-
-    def __call__(self, x):
-        return self.head(self.dropout(nnx.relu(self.norm(self.conv(x))).reshape(len(x), -1)))
-
-
-class OwnLinen(linen.Module):
-    num_classes: int
-
-    @linen.compact
-    def __call__(self, x, train):
-        x = linen.relu(linen.BatchNorm(not train, momentum=0.5)(linen.Conv(8, (3, 3))(x)))
-        x = linen.Dropout(0.2, deterministic=not train)(x.reshape(len(x), -1))
-        return linen.Dense(self.num_classes)(x)
-
-
 @pytest.mark.parametrize("own", [OwnNnx, OwnLinen])
 def test_a_users_model_trains_with_its_dropout_and_statistics(own, tmp_path):
     name = jaxaug.make_config(model=own).model.name
@@ -91,6 +72,18 @@ def test_a_users_model_trains_with_its_dropout_and_statistics(own, tmp_path):
     assert result.test_accuracy > 0.6
     assert log(tmp_path)[-1]["train_loss"] < log(tmp_path)[0]["train_loss"]
     assert all(x.any() for path, x in weights(tmp_path).items() if path.endswith("mean"))
+
+
+def test_an_import_path_names_a_model_but_a_weights_file_imports_nothing(tmp_path):
+    assert models.find("nets:OwnLinen") is OwnLinen
+    for path in ("nets:Absent", "absent:Net", "absent.py:Net", "nets:__doc__"):
+        with pytest.raises(jaxaug.InputError, match="model"):
+            models.find(path)
+    (tmp_path / "evil.py").write_text("raise SystemExit")
+    description = Description(f"{tmp_path}/evil.py:Net", None, ["a"], [8, 8, 1], False, [0], [1])
+    save(tmp_path / "weights.npz", models.Weights({}, {}), description)
+    with pytest.raises(jaxaug.InputError, match="pass it as `model`"):
+        jaxaug.load_model(tmp_path)
 
 
 def test_a_model_of_the_wrong_width_is_refused():

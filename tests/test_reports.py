@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from scipy import stats
-from support import ROOT, log, python, tiny_config
+from support import ROOT, log, python, quick_config
 from tensorboardX.proto.event_pb2 import Event
 
 import jaxaug
@@ -33,7 +33,9 @@ def simulated(rng, seeds, grid=6, gain=0.0, spread=(0.01, 0.01), images=1000):
             true = 0.9 + (arm == "search") * gain + rng.normal(0, spread[arm != "search"])
             val, test = np.round(np.array([true + rng.normal(0, 0.001), true]) * images) / images
             result = Result(test, test, 0, val, 1, 1, 0, 1, {"identity": 1})
-            records.append(cells.RunRecord(Entry(arm, cell, seed, values, {}), result, None, True, images))
+            records.append(
+                cells.RunRecord(Entry(arm, cell, seed, values, {}), result, None, True, images)
+            )
     return cells.verdicts(cells.gather(records))
 
 
@@ -67,7 +69,9 @@ def test_a_true_difference_is_found_either_way_and_one_seed_says_nothing():
 def test_intervals_are_scipys():
     first, second = [0.8, 0.83, 0.9], [0.7, 0.71, 0.73, 0.69]
     mean, radius = statistics.of_mean(first)
-    assert (mean - radius, mean + radius) == pytest.approx(stats.ttest_1samp(first, 0).confidence_interval())
+    assert (mean - radius, mean + radius) == pytest.approx(
+        stats.ttest_1samp(first, 0).confidence_interval()
+    )
     mean, radius = statistics.of_difference(first, second, 5, 0)
     welch = stats.ttest_ind(first, second, equal_var=False).confidence_interval(0.99)
     assert (mean - radius, mean + radius) == pytest.approx(welch)
@@ -79,7 +83,9 @@ def test_the_cell_is_chosen_on_validation_and_meets_the_control_of_its_own_n():
         return cells.RunRecord(entry, Result(test, test, 0, val, 1, 1, 0, 1, {}), None, True, 100)
 
     runs = [record("search", 2, 0.9, 0.5), record("search", 4, 0.8, 0.9)]
-    [verdict] = cells.verdicts(cells.gather([*runs, record("zero", 2, 0, 0.4), record("zero", 4, 1, 1)]))
+    [verdict] = cells.verdicts(
+        cells.gather([*runs, record("zero", 2, 0, 0.4), record("zero", 4, 1, 1)])
+    )
     assert verdict.gain.mean == pytest.approx(0.1)
 
 
@@ -110,13 +116,16 @@ class Parsed(html.parser.HTMLParser):
 
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
-    digits, workdir = jaxaug.data.load("digits", val_size=0), tmp_path_factory.mktemp("r") / "<i>$x^"
+    digits, workdir = (
+        jaxaug.data.load("digits", val_size=0),
+        tmp_path_factory.mktemp("r") / "<i>$x^",
+    )
     names = [*HOSTILE, *"abcd"]
     data = jaxaug.data.from_arrays(digits.train.images, digits.train.labels, class_names=names)
     jaxaug.data.register("hostile", data)
     grid = {"<b>$x^{": {name: {"search.eta_theta": i + 1} for i, name in enumerate(HOSTILE[1:3])}}
     baselines = {"=cmd|$^{<u>": {"search.eta_theta": 0}}
-    config = tiny_config(**{"data.source": "hostile"})
+    config = quick_config(**{"data.source": "hostile"})
     summary = jaxaug.sweep(config, workdir, grid, seeds=2, controls=False, baselines=baselines)
     return workdir, workdir / "runs" / summary.runs[0]["run"]
 
@@ -137,19 +146,28 @@ def test_pages_are_self_contained_and_names_stay_text(hostile):
 def test_a_report_is_rebuilt_from_the_directory_without_jax_with_every_export(hostile, tmp_path):
     workdir = shutil.copytree(hostile[1], tmp_path / hostile[1].name)
     (workdir / "report.html").unlink()
-    code = "import sys; from jaxaug.cli import main; main(sys.argv[1:]); print('jax' in sys.modules)"
+    code = (
+        "import sys; from jaxaug.cli import main; main(sys.argv[1:]); print('jax' in sys.modules)"
+    )
     assert python(code, "report", workdir).endswith("False\n")
     assert (workdir / "report.html").read_text() == (hostile[1] / "report.html").read_text()
-    for folder, figure, table in ((workdir, "pairs", "classes"), (hostile[0], "accuracy_by_cost", "cells")):
+    for folder, figure, table in (
+        (workdir, "pairs", "classes"),
+        (hostile[0], "accuracy_by_cost", "cells"),
+    ):
         assert (folder / f"report/{figure}.png").read_bytes().startswith(b"\x89PNG")
         assert (folder / f"report/{figure}.pdf").read_bytes().startswith(b"%PDF")
-        assert all((folder / f"report/{table}.{kind}").stat().st_size for kind in ("csv", "md", "tex"))
+        assert all(
+            (folder / f"report/{table}.{kind}").stat().st_size for kind in ("csv", "md", "tex")
+        )
 
     [events], scalars = (workdir / "report/tensorboard").iterdir(), {}
     with events.open("rb") as file:
         while header := file.read(12):
             event = Event.FromString(file.read(struct.unpack("QI", header)[0] + 4)[:-4])
-            scalars |= {(event.step, value.tag): value.simple_value for value in event.summary.value}
+            scalars |= {
+                (event.step, value.tag): value.simple_value for value in event.summary.value
+            }
     assert scalars[4, "val_loss"] == pytest.approx(log(workdir)[3]["val_loss"])
 
 

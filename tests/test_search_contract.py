@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import assert_same_run, log, tiny_config
+from support import assert_same_run, log, quick_config
 
 import jaxaug
 from jaxaug import policies
@@ -76,7 +76,8 @@ def sources(tmp_path_factory):
 
 def config_of(name, source, **overrides):
     options = {f"search.{field}": value for field, value in SMALL.get(name, {}).items()}
-    return tiny_config(name, **options, **{"data.source": source}, **overrides)
+    net = ("OwnLinen", "OwnNnx")[len(name) % 2]
+    return quick_config(name, net, **options, **{"data.source": source}, **overrides)
 
 
 @pytest.fixture(scope="module", params=jaxaug.search.names())

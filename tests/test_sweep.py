@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import as_flags, assert_same_run, log, tiny_config, weights
+from support import as_flags, assert_same_run, log, quick_config, weights
 
 import jaxaug
 from jaxaug.cli import main
@@ -24,7 +24,7 @@ OWN = {"seeds": 2, "controls": ["eta_zero"]}
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("swept")
-    return workdir, jaxaug.sweep(tiny_config(), workdir, GRID, **OWN)
+    return workdir, jaxaug.sweep(quick_config(), workdir, GRID, **OWN)
 
 
 def stamps(workdir):
@@ -34,7 +34,7 @@ def stamps(workdir):
 def designed(grid, config=None, **options):
     switches = dict.fromkeys(("shuffled_rewards", "equal_compute", "with_validation"), False)
     arms = controls.chosen(True, **switches | {"baselines": None} | options)
-    return Design(config or tiny_config(), grid, 1, arms, load_data).runs
+    return Design(config or quick_config(), grid, 1, arms, load_data).runs
 
 
 def test_each_run_is_the_run_that_its_config_gives_alone(swept, tmp_path):
@@ -45,9 +45,11 @@ def test_each_run_is_the_run_that_its_config_gives_alone(swept, tmp_path):
         for arm, eta in (("search", "0.05"), ("η_θ = 0", ""), ("search", "0.5"))
         for seed in "01"
     ]
-    alone = jaxaug.run(tiny_config(**{"search.eta_theta": 0.5, "seed": 1}), tmp_path)
+    alone = jaxaug.run(quick_config(**{"search.eta_theta": 0.5, "seed": 1}), tmp_path)
     assert_same_run(workdir / "runs" / rows[-1]["run"], tmp_path)
-    assert float(rows[-1]["test_accuracy"]) == alone.test_accuracy == summary.runs[-1]["test_accuracy"]
+    assert (
+        float(rows[-1]["test_accuracy"]) == alone.test_accuracy == summary.runs[-1]["test_accuracy"]
+    )
     assert len(summary.verdicts) == 1 and len(list(workdir.glob("runs/*/report.html"))) == 6
 
 
@@ -55,15 +57,17 @@ def test_widening_runs_only_the_new_cells_and_compiles_nothing(swept, tmp_path, 
     workdir = shutil.copytree(swept[0], tmp_path / "moved")
     before = stamps(workdir)
     wider = {"search.eta_theta": ("0.5", 1), "search.num_replicas": 3}
-    assert jaxaug.sweep(tiny_config(), workdir, wider, **OWN, dry_run=True).images_trained == 2 * 1536
+    assert (
+        jaxaug.sweep(quick_config(), workdir, wider, **OWN, dry_run=True).images_trained == 2 * 1536
+    )
     compilations.clear()
-    summary = jaxaug.sweep(tiny_config(), workdir, wider, **OWN)
+    summary = jaxaug.sweep(quick_config(), workdir, wider, **OWN)
     assert not compilations
     assert before.items() < stamps(workdir).items() and len(stamps(workdir)) == 8
     searched = [cell["Cell"] for cell in summary.cells[:3]]
     assert searched == [f"η_θ = {eta}, N = 3" for eta in (0.05, 0.5, 1)]
     with pytest.raises(jaxaug.InputError, match=r"train\.epochs=2\.0, not 3\.0"):
-        jaxaug.sweep(tiny_config(**{"train.epochs": 3}), workdir, GRID)
+        jaxaug.sweep(quick_config(**{"train.epochs": 3}), workdir, GRID)
 
 
 def test_a_stopped_sweep_has_a_report_and_resumes(swept, tmp_path, monkeypatch):
@@ -77,9 +81,11 @@ def test_a_stopped_sweep_has_a_report_and_resumes(swept, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Log, "append", stopping)
     with pytest.raises(KeyboardInterrupt):
-        jaxaug.sweep(tiny_config(), tmp_path, {"search.eta_theta": [0.5]}, seeds=3, controls=False)
+        jaxaug.sweep(quick_config(), tmp_path, {"search.eta_theta": [0.5]}, seeds=3, controls=False)
     assert "1 of 3 runs finished, 1 unfinished, 1 waiting" in (tmp_path / "report.html").read_text()
-    summary = jaxaug.sweep(tiny_config(), tmp_path, {"search.eta_theta": [0.5]}, seeds=3, controls=False)
+    summary = jaxaug.sweep(
+        quick_config(), tmp_path, {"search.eta_theta": [0.5]}, seeds=3, controls=False
+    )
     assert len(lines) == 3 * 8 + 1
     name = summary.runs[1]["run"]
     assert_same_run(tmp_path / "runs" / name, swept[0] / "runs" / name)
@@ -87,7 +93,7 @@ def test_a_stopped_sweep_has_a_report_and_resumes(swept, tmp_path, monkeypatch):
 
 def test_a_failed_run_is_recorded_and_stops_nothing(tmp_path, capsys):
     grids = ["--grid=train.learning_rate=1e30,0.1", "--grid", "search.num_replicas=1,3"]
-    flags = [f"--workdir={tmp_path}", "--seeds=1", "--controls=off", *as_flags(tiny_config())]
+    flags = [f"--workdir={tmp_path}", "--seeds=1", "--controls=off", *as_flags(quick_config())]
     assert main(["sweep", *flags, *grids]) == 1
     assert "1 of 4 runs finished, 3 failed" in capsys.readouterr().out
     rows = list(csv.DictReader((tmp_path / "results.csv").open(encoding="utf-8")))
@@ -98,34 +104,46 @@ def test_a_failed_run_is_recorded_and_stops_nothing(tmp_path, capsys):
 def test_a_run_that_another_process_holds_is_left_to_it(swept, tmp_path):
     held = RunDirectory(tmp_path / "runs" / swept[1].runs[0]["run"])
     with held.locked():
-        summary = jaxaug.sweep(tiny_config(), tmp_path, {"search.eta_theta": 0.05}, seeds=2, controls=False)
+        summary = jaxaug.sweep(
+            quick_config(), tmp_path, {"search.eta_theta": 0.05}, seeds=2, controls=False
+        )
     assert [run["status"] for run in summary.runs] == ["waiting", "finished"]
 
 
 def test_two_processes_share_a_directory(swept, tmp_path):
     command = [sys.executable, "-m", "jaxaug", "sweep", f"--workdir={tmp_path}", "--seeds=2"]
-    command += ["--controls=eta_zero", "--grid=search.eta_theta=0.05,0.5", *as_flags(tiny_config())]
+    command += [
+        "--controls=eta_zero",
+        "--grid=search.eta_theta=0.05,0.5",
+        *as_flags(quick_config()),
+    ]
     assert [p.wait() for p in [subprocess.Popen(command), subprocess.Popen(command)]] == [0, 0]
     assert "6 of 6 runs finished" in (tmp_path / "report.html").read_text()
     for run in swept[1].runs:
         assert_same_run(tmp_path / "runs" / run["run"], swept[0] / "runs" / run["run"])
 
 
-def test_runs_that_leave_devices_idle_go_side_by_side_with_the_same_results(swept, tmp_path, compilations):
+def test_runs_that_leave_devices_idle_go_side_by_side_with_the_same_results(
+    swept, tmp_path, compilations
+):
     grid = {"train.learning_rate": (None, 1e30), "search.eta_theta": (0.05, 0.5)}
-    config = tiny_config(**{"runtime.placement": "auto"})
+    config = quick_config(**{"runtime.placement": "auto"})
     summary = jaxaug.sweep(config, tmp_path, grid, seeds=2, controls=False)
     assert compilations.count("jit(_rounds)") == 1
     assert [run["status"] for run in summary.runs] == ["finished"] * 4 + ["failed"] * 4
     for run in summary.runs[:4]:
         together, alone = (root / "runs" / run["run"] for root in (tmp_path, swept[0]))
-        np.testing.assert_allclose(log(together)[-1]["marginals"], log(alone)[-1]["marginals"], atol=1e-5)
+        np.testing.assert_allclose(
+            log(together)[-1]["marginals"], log(alone)[-1]["marginals"], atol=1e-5
+        )
         for name, array in weights(together).items():
             np.testing.assert_allclose(array, weights(alone)[name], atol=2e-4)
 
 
 def test_an_ohl_ablation_has_its_controls_once_each():
-    runs = designed(GRID | {"search.num_replicas": (2, 4)}, shuffled_rewards=True, equal_compute=True)
+    runs = designed(
+        GRID | {"search.num_replicas": (2, 4)}, shuffled_rewards=True, equal_compute=True
+    )
     arms = {}
     for run in runs:
         arms.setdefault(run.entry.arm, []).append(run.settings)
@@ -138,7 +156,10 @@ def test_an_ohl_ablation_has_its_controls_once_each():
         "shuffled rewards": 4,
         "equal compute": 2,
     }
-    assert [(s.search["eta_theta"], s.search["num_replicas"]) for s in arms["η_θ = 0"]] == [(0, 2), (0, 4)]
+    assert [(s.search["eta_theta"], s.search["num_replicas"]) for s in arms["η_θ = 0"]] == [
+        (0, 2),
+        (0, 4),
+    ]
     assert [(s.policy.name, s.policy.space, s.train.epochs) for s in arms["equal compute"]] == [
         ("uniform", "ohl", 4),
         ("uniform", "ohl", 8),
@@ -149,13 +170,15 @@ def test_an_ohl_ablation_has_its_controls_once_each():
 def test_controls_follow_the_search_the_data_and_the_users_own_baselines():
     sizes = {"size": {"few": {"data.train_size": 64}, "more": {"data.train_size": 128}}}
     own = {"mild": {"search.name": "none", "policy.name": "rand_augment", "policy.magnitude": 2}}
-    runs = designed(sizes, tiny_config("pba"), baselines=own, with_validation=True)
-    assert [(r.entry.arm, r.entry.group["size"], r.settings.train.with_validation) for r in runs] == [
+    runs = designed(sizes, quick_config("pba"), baselines=own, with_validation=True)
+    assert [
+        (r.entry.arm, r.entry.group["size"], r.settings.train.with_validation) for r in runs
+    ] == [
         (arm, size, arm in ("no policy", "TrivialAugment"))
         for size in ("few", "more")
         for arm in ("search", "no policy", "TrivialAugment", "mild")
     ]
-    assert len(designed({}, tiny_config("none"))) == 1
+    assert len(designed({}, quick_config("none"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -171,7 +194,9 @@ def test_controls_follow_the_search_the_data_and_the_users_own_baselines():
         ("--controls=trivial", "did you mean 'trivial_augment'"),
     ],
 )
-def test_a_bad_sweep_is_refused_before_anything_compiles(flags, message, tmp_path, capsys, compilations):
+def test_a_bad_sweep_is_refused_before_anything_compiles(
+    flags, message, tmp_path, capsys, compilations
+):
     assert main(["sweep", f"--workdir={tmp_path / 'sweep'}", flags]) == 2
     assert message in capsys.readouterr().err
     assert not compilations and not (tmp_path / "sweep").exists()
@@ -180,10 +205,10 @@ def test_a_bad_sweep_is_refused_before_anything_compiles(flags, message, tmp_pat
 def test_other_files_and_newer_formats_are_refused(swept, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
     with pytest.raises(jaxaug.InputError, match="not a jaxaug sweep"):
-        jaxaug.sweep(tiny_config(), tmp_path)
+        jaxaug.sweep(quick_config(), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["results.csv"]
     with pytest.raises(jaxaug.InputError, match="not a jaxaug run"):
-        jaxaug.run(tiny_config(), swept[0])
+        jaxaug.run(quick_config(), swept[0])
     (tmp_path / "sweep.json").write_text(json.dumps({"sweep_format": 2}))
     with pytest.raises(jaxaug.InputError, match="upgrade"):
         jaxaug.report(tmp_path)

@@ -7,9 +7,10 @@ import msgspec
 
 from jaxaug import replicas
 from jaxaug.config import fields
-from jaxaug.config.settings import Settings
+from jaxaug.config.settings import Model, Settings
 from jaxaug.data import Dataset
 from jaxaug.errors import InputError
+from jaxaug.models import pretrained
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -26,18 +27,25 @@ def resolve(settings: Settings, dataset: Dataset) -> Settings:
         cutout=customs.get("cutout", 0),
     )
     model = _filled(
-        settings.model,
+        _as_pretrained(settings.model),
         name="resnet18" if accelerated and min(dataset.image_shape[:2]) >= 28 else "small",
         dtype="bfloat16" if replicas.has_fast_bfloat16() else "float32",
     )
     batch = settings.train.batch_size or _batch_size(size, 256 if accelerated else 128)
+    if batch % (parts := settings.train.accumulate):
+        raise InputError(
+            f"train.accumulate is {parts}, which does not divide the batch of {batch}."
+        )
+    tuning = 0.1 if model.pretrained else 1  # Fine-tuning takes smaller steps, and fewer.
     if batch > size:
         raise InputError(f"train.batch_size is {batch}, but there are {size} training images.")
     steps = size // batch
     search = dict(settings.search)
     if hasattr(options := fields.search_options(settings), "automatic"):
         search |= {k: v for k, v in options.automatic(customs).items() if search[k] is None}
-    epochs = settings.train.epochs or min(max(round((10_000 if accelerated else 1_500) / steps), 5), 100)
+    epochs = settings.train.epochs or min(
+        max(round((10_000 if accelerated else 1_500) * tuning**0.5 / steps), 5), 100
+    )
     # θ takes one step a round, and per-image rewards can afford a hundred in a run of any length.
     each_round = int(epochs * steps / 100) if search.get("estimator") == "per_image" else steps
     train = _filled(
@@ -45,9 +53,19 @@ def resolve(settings: Settings, dataset: Dataset) -> Settings:
         batch_size=batch,
         epochs=float(epochs),
         steps_per_round=min(max(each_round, 8), 1000),
-        learning_rate=round(min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4),
+        learning_rate=round(tuning * min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4),
     )
     return msgspec.structs.replace(settings, data=data, model=model, train=train, search=search)
+
+
+def _as_pretrained(model: Model) -> Model:
+    """The weights say which model they are of."""
+    if model.pretrained is None:
+        return model
+    name = pretrained.load(model.pretrained).model
+    if model.name not in (None, name, name.removesuffix("_imagenet")) or model.width:
+        raise InputError(f"model.pretrained is a {name}: leave model.name and model.width unset.")
+    return msgspec.structs.replace(model, name=name)
 
 
 def _batch_size(images: int, most: int) -> int:

@@ -124,6 +124,14 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """A config's settings, with every field present and within its limits."""
+    settings = parse(config)
+    if settings.model.name is not None:
+        models.find(settings.model.name, settings.model.width)
+    return settings
+
+
+def parse(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """`check`, without looking for the model, so that a stored config imports nothing."""
     fields = config.to_dict() if isinstance(config, ConfigDict) else dict(config)
     chosen = dict(fields.get("search", {}))
     name = chosen.pop("name", "ohl")
@@ -139,8 +147,6 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
             f"policy.name is {settings.policy.name!r}, but the search {name!r} learns its own "
             "policy: set search.name to none to train with a fixed one."
         )
-    if settings.model.name is not None:
-        models.find(settings.model.name, settings.model.width)
     return settings
 
 

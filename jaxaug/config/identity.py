@@ -10,7 +10,7 @@ from jaxaug.config.settings import Settings
 from jaxaug.errors import InputError
 
 # These do not change the result. Files may move: their content is compared instead.
-_FREE = ("runtime.", "data.dir", "data.source", "policy.name")
+_FREE = ("runtime.", "data.dir", "data.source", "policy.name", "published")
 
 
 def record(asked: Settings, resolved: Settings, contents: dict[str, str]) -> dict[str, Any]:
@@ -50,4 +50,4 @@ def require_same(now: dict[str, Any], stored: dict[str, Any], workdir: Path) -> 
 
 def _settings(config: dict[str, Any]) -> Settings:
     sections = {name: config[name] for name in Settings.__struct_fields__ if name in config}
-    return fields.check(sections)
+    return fields.parse(sections)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jaxaug
-from jaxaug import replicas
+from jaxaug import cluster, replicas
 from jaxaug import search as searches
 from jaxaug.config import automatic, fields, fixed_policy, identity
 from jaxaug.config.settings import Settings
@@ -86,10 +86,11 @@ class Job:
     def claimed(self) -> Iterator[None]:
         """Takes the directory for this run, once the run is known to be sound."""
         self.check()
-        with self.directory.locked():
-            if not self._is_stored():
+        with self.directory.locked() if cluster.is_first() else contextlib.nullcontext():
+            if cluster.is_first() and not self._is_stored():
                 shape = {"image_shape": self.dataset.image_shape}
                 self.directory.store_config(self._record | shape | _environment())
+            cluster.wait_for_all()
             yield
 
     def _is_stored(self) -> bool:

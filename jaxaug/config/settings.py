@@ -3,10 +3,14 @@
 `None` means that the value follows from the data and the device: see `automatic.py`.
 """
 
+import math
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 
+from jaxaug.errors import InputError
+from jaxaug.learner.optimizer import OptimizerName
 from jaxaug.replicas import PlacementName
 from jaxaug.schema import Count, Fraction, Natural, NonNegative, Positive, Record
 from jaxaug.spec.policy import Fill, Sampling
@@ -32,6 +36,7 @@ class Model(Record, frozen=True):
     name: str | None = None
     width: Count | None = None
     dtype: Literal["float32", "bfloat16"] | None = None
+    pretrained: str | None = None
 
 
 class Train(Record, frozen=True):
@@ -45,7 +50,29 @@ class Train(Record, frozen=True):
     nesterov: bool = True
     clip_norm: NonNegative = 5.0
     label_smoothing: Fraction = 0.0
+    optimizer: OptimizerName = "sgd"
+    schedule: Literal["cosine", "steps", "exponential"] = "cosine"
+    drop_epochs: float | tuple[float, ...] = ()
+    drop_factor: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.1
+    average_decay: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    accumulate: Count = 1
     with_validation: bool = False
+
+    def __post_init__(self) -> None:
+        epochs = self.drop_epochs if isinstance(self.drop_epochs, tuple) else (self.drop_epochs,)
+        fits = {"cosine": not epochs, "steps": bool(epochs), "exponential": len(epochs) == 1}
+        if not fits[self.schedule] or not all(0.01 <= epoch < math.inf for epoch in epochs):
+            raise InputError(
+                "field drop_epochs is the epochs of the drops for the schedule steps, the epochs "
+                f"between them for exponential, and empty for cosine; got {self.drop_epochs}"
+            )
+
+    def drops(self) -> tuple[float, ...]:
+        """The fractions of training at which the rate drops. `epochs` must be set."""
+        epochs, total = np.atleast_1d(self.drop_epochs), self.epochs or 1
+        if self.schedule == "exponential":
+            epochs = epochs * np.arange(1, total // epochs[0] + 2)
+        return tuple((epochs / total).tolist())
 
 
 class Policy(Record, frozen=True):
@@ -68,6 +95,7 @@ class Runtime(Record, frozen=True):
 
     placement: PlacementName = "auto"
     stream: bool = False
+    remat: bool = False
     checkpoint_seconds: NonNegative = 30.0
     progress: bool = True
     compilation_cache: bool = True
@@ -82,3 +110,5 @@ class Settings(Record, frozen=True):
     """`name`, and the `Options` of the search of that name."""
     policy: Policy = Policy()
     runtime: Runtime = Runtime()
+    published: str | None = None
+    """The figure that a paper gives for this config, which the run states beside its own."""

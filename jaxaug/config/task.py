@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from jaxaug import data, models, replicas
+from jaxaug import data, replicas
 from jaxaug.config.settings import Settings
 from jaxaug.learner import Learner, Preprocess, Recipe
+from jaxaug.models import pretrained
 from jaxaug.policies import Policy, Schedule
 from jaxaug.search.base import Architecture, Task
 
@@ -22,10 +23,12 @@ def load_data(
     options = msgspec.structs.asdict(settings.data)
     for name in ("pad", "flip", "cutout"):
         del options[name]
+    small, large = (128, 224) if settings.model.pretrained else (64, 128)
+    usual_side = large if replicas.on_accelerator() else small
     return data.load(
         **options,
         outline=outline,
-        largest_side=largest_side or (128 if replicas.on_accelerator() else 64),
+        largest_side=largest_side or usual_side,
         memory=0 if settings.runtime.stream else replicas.memory_for_data(),
         progress=settings.runtime.progress,
     )
@@ -40,13 +43,14 @@ def make_task(
     settings: Settings, dataset: data.Dataset, policy: Policy | Schedule, final: bool = False
 ) -> Task:
     """A `final` training follows `train.with_validation`."""
-    statistics = _statistics(dataset.train)
+    statistics = _statistics(dataset.train, bool(settings.model.pretrained))
     if final and settings.train.with_validation and dataset.val:
         dataset = dataclasses.replace(dataset, train=dataset.train + dataset.val, val=None)
     # Resolved settings have no None left, which their types cannot say.
     train: Any = settings.train
     images: Any = settings.data
     model: Any = settings.model
+    architecture = Architecture(model.name, model.width, model.dtype, model.pretrained)
     steps_per_epoch = len(dataset.train) // train.batch_size
     total_steps = max(1, round(train.epochs * steps_per_epoch))
     pixels = sum(math.prod(split.images.shape) for split in dataset.splits().values())
@@ -61,10 +65,14 @@ def make_task(
             total_steps=total_steps,
             clip_norm=train.clip_norm,
             nesterov=train.nesterov,
+            name=train.optimizer,
+            drops=train.drops(),
+            drop_factor=train.drop_factor,
+            average_decay=train.average_decay,
+            parts=train.accumulate,
+            remat=settings.runtime.remat,
         ),
-        models.build(
-            model.name, len(dataset.class_names), dataset.image_shape, model.dtype, model.width
-        ),
+        architecture.build(len(dataset.class_names), dataset.image_shape),
     )
     return Task(
         learner,
@@ -77,14 +85,18 @@ def make_task(
         settings.seed,
         settings.runtime.placement,
         settings.runtime.stream or pixels > replicas.memory_for_data(),
-        Architecture(model.name, model.width, model.dtype),
+        architecture,
         settings.data.split_seed,
     )
 
 
-def _statistics(train: data.Split) -> tuple[Any, Any]:
+def _statistics(train: data.Split, of_imagenet: bool) -> tuple[Any, Any]:
     """Each channel's mean and deviation, over evenly spaced training images."""
     _, height, width, channels = train.images.shape
+    if of_imagenet:
+        return tuple(
+            x.reshape(channels, -1).mean(axis=1) for x in (pretrained.MEAN, pretrained.STD)
+        )
     count = min(len(train), max(64, _STATISTICS_PIXELS // (height * width)))
     rows = np.linspace(0, len(train) - 1, count).astype(int)
     pixels = np.asarray(train.images[rows]).reshape(-1, channels).T

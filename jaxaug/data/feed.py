@@ -42,8 +42,14 @@ class Feed:
     """
 
     def __init__(
-        self, split: Split, batch_size: int, put: Callable[[Any], Any], streams: bool
+        self,
+        split: Split,
+        batch_size: int,
+        put: Callable[[Any], Any],
+        streams: bool,
+        scored_at_once: int | None = None,
     ) -> None:
+        self._at_once = scored_at_once or batch_size
         self._split, self._batch_size, self._put = split, batch_size, put
         self.streams = streams or not isinstance(split.images, np.ndarray)
 
@@ -56,12 +62,12 @@ class Feed:
 
     def evaluation(self, subsets: Subsets | None = None) -> Iterable[Chunk]:
         size = len(self._split) if subsets is None else subsets.shape[1]
-        return self._chunks(_within(subsets, evaluation_rows(size, self._batch_size)), None)
+        return self._chunks(_within(subsets, evaluation_rows(size, self._at_once)), None)
 
     def thinned(self, count: int) -> Iterable[Chunk]:
         """`evaluation` of `count` evenly spaced images, padded so as to share its compiled code."""
         size = len(self._split)
-        batches, count = evaluation_rows(size, self._batch_size), min(count, size)
+        batches, count = evaluation_rows(size, self._at_once), min(count, size)
         rows = np.full(batches.size, -1, np.int32)
         rows[:count] = np.arange(count) * size // count
         needed = -(-count // batches.shape[1]) if self.streams else None
@@ -70,7 +76,7 @@ class Feed:
     def sample(self, seed: int, index: int, count: int) -> Iterable[Chunk]:
         """The `index`th draw of about `count` images, or of all there are, in equal batches."""
         count = min(count, len(self._split))
-        steps = -(-count // self._batch_size)
+        steps = -(-count // self._at_once)
         batches = training_rows(len(self._split), count // steps, seed, index * steps, steps)
         return self._chunks(batches, None)
 
@@ -111,6 +117,7 @@ def training_rows(size: int, batch: int, seed: int, start: int, steps: int) -> n
 
 
 def evaluation_rows(size: int, batch: int) -> np.ndarray:
-    steps = -(-size // batch)
-    rows = np.arange(steps * -(-size // steps), dtype=np.int32)
+    """Batches of about equal size, a round number that devices can divide, padded with -1."""
+    steps, unit = -(-size // batch), math.gcd(batch, 16)
+    rows = np.arange(steps * unit * -(-size // (steps * unit)), dtype=np.int32)
     return np.where(rows < size, rows, -1).reshape(steps, -1)

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Shaped, UInt8, UInt64
 from PIL import UnidentifiedImageError
 from tqdm.auto import tqdm
 
-from jaxaug import host
+from jaxaug import cluster, host
 from jaxaug.data import cache, decode
 from jaxaug.data.dataset import digest
 from jaxaug.data.options import ReadOptions
@@ -22,6 +22,7 @@ from jaxaug.errors import InputError
 
 NOT_AN_IMAGE = "not an image that Pillow can read"
 _SAMPLE = 200
+_LONGEST_CAUSE = 80
 _WORTH_PROCESSES = 4000  # Fewer files are done in less time than processes take to start.
 
 
@@ -54,28 +55,50 @@ def scan(
     key: str,
     options: ReadOptions,
 ) -> Scan:
-    """Reuses what is cached under `key` for each image whose stamp has not changed."""
+    """Reuses what is cached under `key` for each image whose stamp has not changed.
+
+    Of several hosts, each reads and caches its share, and is sent the rest.
+    """
     keep = (
         not framing.resized_crop
         and len(store) * framing.height * framing.width * 3 <= options.memory
     )
+    if cluster.is_alone():
+        return _scan_changed(store, np.arange(len(store)), stamps, framing, keep, key, options)
+    own, keep = cluster.share(len(store)), cluster.as_first(keep)
+    numbers = np.arange(len(store))[own]
+    part = _scan_changed(store, numbers, stamps[own], framing, keep, f"{key} {own}", options)
+    part = part._replace(problems=part.problems.astype(f"S{_LONGEST_CAUSE}"))
+    return Scan._make(cluster.gathered(field, len(store)) for field in part)
+
+
+def _scan_changed(
+    store: Store,
+    numbers: np.ndarray,
+    stamps: np.ndarray,
+    framing: decode.Framing,
+    keep: bool,
+    key: str,
+    options: ReadOptions,
+) -> Scan:
+    """`numbers` is a range of the store's images, and `stamps` are theirs."""
     cache_key = (key, framing, keep)
     cached = cache.load(cache_key)
     old_stamps = cached.pop("stamps", stamps[:0])
     if cached and np.array_equal(old_stamps, stamps):
         return Scan(**cached)
 
-    result = _blank(len(store), framing, keep)
+    result = _blank(len(numbers), framing, keep)
     _, now, before = np.intersect1d(stamps, old_stamps, return_indices=True)
     now, before = (rows[stamps[now] != 0] for rows in (now, before))
     for field, old in cached.items():
         getattr(result, field)[now] = old[before]
-    missing = np.setdiff1d(np.arange(len(store)), now)
+    missing = np.delete(numbers, now)
     with tqdm(total=len(missing), unit="image", delay=1, disable=not options.progress) as bar:
-        for numbers, part in _in_parallel(store, missing, framing, keep):
+        for done, part in _in_parallel(store, missing, framing, keep):
             for whole, piece in zip(result, part, strict=True):
-                whole[numbers] = piece
-            bar.update(len(numbers))
+                whole[done - numbers[0]] = piece
+            bar.update(len(done))
     result = result._replace(problems=result.problems.astype("S"))
     cache.save(cache_key, stamps=stamps, **result._asdict())
     return result
@@ -132,7 +155,7 @@ def _scan_some(store: Store, numbers: np.ndarray, framing: decode.Framing, keep:
         except Exception as error:  # Pillow's decoders raise many kinds.
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             cause = NOT_AN_IMAGE if isinstance(error, UnidentifiedImageError) else cause
-            part.problems[row] = cause[:80].encode("ascii", "backslashreplace")
+            part.problems[row] = cause[:_LONGEST_CAUSE].encode("ascii", "backslashreplace")
             continue
         levels = pixels.tobytes()
         part.digests[row] = digest(levels)

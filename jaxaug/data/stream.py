@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from jaxaug import host
+from jaxaug import cluster, host
 from jaxaug.data.pictures import Pictures
 
 CHUNK_BYTES = 32 << 20
@@ -27,6 +27,8 @@ def decoded(
 ) -> Iterator[UInt8[np.ndarray, "size H W C"]]:
     """The images at `rows`, `size` at a time, while the next are being decoded.
 
+    Of several hosts, each decodes its share and is sent the rest.
+
     `crops` is, for training, the run's seed and the number of images trained before these. An
     image's random crop follows from those and its place alone, so a resumed run gets the same.
     """
@@ -42,17 +44,23 @@ def decoded(
         seed, before = crops
         return images.read(rows[place], random.Random((before + place) << 32 | seed))
 
-    each = -(-size // _PIECE)
+    def own_places(start: int) -> range:
+        chunk = range(len(rows))[start:][:size]
+        return chunk[cluster.share(len(chunk))]
+
+    share = cluster.share(size)
+    each = -(-(share.stop - share.start) // _PIECE)
 
     def piece(number: int) -> list[np.ndarray]:
-        chunk = range(len(rows))[number // each * size :][:size]
-        return [read(place) for place in chunk[number % each * _PIECE :][:_PIECE]]
+        places = own_places(number // each * size)
+        return [read(place) for place in places[number % each * _PIECE :][:_PIECE]]
 
     ahead = max(each, 2 * host.cores())
     options = grain.ReadOptions(num_threads=host.cores(), prefetch_buffer_size=ahead)
     pieces = iter(grain.MapDataset.range(len(starts) * each).map(piece).to_iter_dataset(options))
     try:
-        for _ in starts:
-            yield np.stack([image for _ in range(each) for image in next(pieces)])
+        for start in starts:
+            own = np.array([image for _ in range(each) for image in next(pieces)], np.uint8)
+            yield cluster.gathered(own.reshape(-1, *images.shape[1:]), len(rows[start:][:size]))
     finally:
         pieces.close()

@@ -57,8 +57,8 @@ def warnings(summary: dict[str, Any], searches: bool) -> Iterator[str]:
     if searches and (size := sum(counts.get("val", [SMALL_VALIDATION]))) < SMALL_VALIDATION:
         yield (
             f"The validation set is too small to tell policies apart: on {size} images, accuracy "
-            f"is uncertain by up to ±{min(98 / math.sqrt(size), 50):.0f} points. Expect the "
-            "learned policy to stay close to a random one."
+            f"is uncertain by up to ±{min(98 / math.sqrt(size), 50):.0f} points. Expect what "
+            "is chosen by that accuracy to stay close to a random choice."
         )
     if max(counts["train"]) >= 3 * min(counts["train"]) and searches:
         yield "The classes are unbalanced: consider --config.search.reward=balanced_accuracy."

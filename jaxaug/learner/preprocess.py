@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
-from jaxaug.ops.executor import Plan, execute
+from jaxaug.ops.executor import Plan
+from jaxaug.ops.sharded import execute_by_shard
 from jaxaug.trees import static
 
 Batch = UInt8[Array, "B H W C"]
@@ -50,7 +51,7 @@ class Preprocess:
         if self.flip:
             flipped = dm_pix.flip_left_right(images)
             images = jnp.where(coin[:, None, None, None] & 1 == 1, flipped, images)
-        inputs = self.normalize(execute(images, plan))
+        inputs = self.normalize(execute_by_shard(images, plan))
         if self.cutout:
             hole = self._within(y, height)[:, :, None] & self._within(x, width)[:, None, :]
             inputs = jnp.where(hole[..., None], 0, inputs)

@@ -16,7 +16,9 @@ from jaxaug.data.feed import Chunk
 from jaxaug.learner.optimizer import Recipe
 from jaxaug.learner.preprocess import Preprocess
 from jaxaug.models import Model, Weights
-from jaxaug.ops.executor import Plan, execute
+from jaxaug.ops.executor import Plan
+from jaxaug.ops.sharded import execute_by_shard
+from jaxaug.replicas import by_batch
 from jaxaug.trees import static
 
 Planner = Callable[[Any, Int[Array, ""]], tuple[Any, Plan]]
@@ -27,6 +29,12 @@ class TrainState(NamedTuple):
     weights: Weights
     optimizer: optax.OptState
     step: Int[Array, ""]
+    average: Weights | None = None
+
+    @property
+    def scored(self) -> Weights:
+        """The weights that are evaluated and exported."""
+        return self.average or self.weights
 
 
 class Scores(NamedTuple):
@@ -57,10 +65,15 @@ class Learner:
     recipe: Recipe
     model: Model = static()
 
-    @jax.jit
     def init(self, key: PRNGKeyArray) -> TrainState:
+        return self._init(key, self.model.pretrained or Weights({}, {}))
+
+    @jax.jit
+    def _init(self, key: PRNGKeyArray, pretrained: Weights) -> TrainState:
         weights, step = self.model.init(key), jnp.int32(0)
-        return TrainState(weights, self.recipe.optimizer(step).init(weights.params), step)
+        weights = Weights(weights.params | pretrained.params, weights.stats | pretrained.stats)
+        optimizer = self.recipe.optimizer(step).init(weights.params)
+        return TrainState(weights, optimizer, step, weights if self.recipe.average_decay else None)
 
     def train(
         self, state: TrainState, key: PRNGKeyArray, chunk: Chunk, planner: Planner, tally: Any
@@ -71,7 +84,7 @@ class Learner:
         """
 
         def step(carry: Any, indices: Int[Array, " B"]) -> tuple[Any, None]:
-            state, tally, total = carry
+            (state, tally, total), indices = carry, by_batch(indices)
             tally, plan = planner(tally, state.step)
             image_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
             inputs = self.preprocess.for_training(image_key, take(chunk.images, indices), plan)
@@ -88,21 +101,44 @@ class Learner:
         labels: Int[Array, " B"],
     ) -> tuple[TrainState, Float[Array, ""]]:
         """One step of SGD on a batch that is ready for the model."""
-        params, stats = state.weights
+        recipe, (params, stats) = self.recipe, state.weights
+        if recipe.parts == 1:
+            (loss, stats), grads = self._gradient(state.weights, key, inputs, labels)
+        else:
+            (loss, stats), grads = self._gradient_in_parts(state.weights, key, inputs, labels)
+        updates, optimizer = recipe.optimizer(state.step).update(grads, state.optimizer, params)
+        weights = Weights(optax.apply_updates(params, updates), stats)
+        average = state.average and recipe.averaged(state.average, weights, state.step)
+        return TrainState(weights, optimizer, state.step + 1, average), loss
+
+    def _gradient(self, weights: Weights, key: PRNGKeyArray, inputs: Array, labels: Array) -> Any:
+        """((loss, new statistics), gradient)."""
 
         def objective(params: Any) -> tuple[Array, Any]:
-            logits, new_stats = self.model.apply(Weights(params, stats), inputs, key)
+            logits, stats = self.model.apply(weights._replace(params=params), inputs, key)
             targets = jax.nn.one_hot(labels, logits.shape[-1])
             targets = optax.smooth_labels(targets, self.recipe.label_smoothing)
-            return optax.softmax_cross_entropy(logits, targets).mean(), new_stats
+            return optax.softmax_cross_entropy(logits, targets).mean(), stats
 
-        gradient = jax.value_and_grad(objective, has_aux=True)
-        (loss, stats), grads = with_fast_convolutions(gradient, params)
-        updates, optimizer = self.recipe.optimizer(state.step).update(
-            grads, state.optimizer, params
-        )
-        weights = Weights(optax.apply_updates(params, updates), stats)
-        return TrainState(weights, optimizer, state.step + 1), loss
+        if self.recipe.remat:
+            objective = jax.checkpoint(objective, policy=jax.checkpoint_policies.dots_saveable)
+        return with_fast_convolutions(jax.value_and_grad(objective, has_aux=True), weights.params)
+
+    def _gradient_in_parts(self, weights: Weights, key: PRNGKeyArray, *batch: Array) -> Any:
+        """Each part is normalised by its own statistics, as each device of the papers' was."""
+        parts = self.recipe.parts
+
+        def add(carry: Any, own: tuple[Array, ...]) -> tuple[Any, Array]:
+            (stats, total), (key, *part) = carry, own
+            now = weights._replace(stats=stats)
+            (loss, stats), grads = self._gradient(now, key, *map(by_batch, part))
+            return (stats, optax.tree.add_scale(total, 1 / parts, grads)), loss
+
+        # A part is every so-manyth image, so that it is spread over devices as the batch is.
+        split = [x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1) for x in batch]
+        start = (weights.stats, optax.tree.zeros_like(weights.params))
+        (stats, grads), losses = jax.lax.scan(add, start, (jax.random.split(key, parts), *split))
+        return (losses.mean(), stats), grads
 
     def evaluate(
         self,
@@ -120,7 +156,7 @@ class Learner:
         def attempt(rows: Int[Array, " B"], number: Int[Array, ""]) -> tuple[Array, Array]:
             images, labels = take(chunk.images, rows), chunk.labels[rows]
             inputs = self.preprocess.normalize(
-                execute(images, planner(number)) if planner else images
+                execute_by_shard(images, planner(number)) if planner else images
             )
             logits, _ = with_fast_convolutions(self.model.apply, weights, inputs, None)
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
@@ -128,7 +164,7 @@ class Learner:
 
         def add(batch: Int[Array, ""], scores: Scores) -> Scores:
             indices, numbers = chunk.batches[batch], batch * tries + jnp.arange(tries)
-            rows = jnp.maximum(indices, 0)
+            rows = by_batch(jnp.maximum(indices, 0))
             right, loss = jax.lax.map(functools.partial(attempt, rows), numbers)
             each = Scores(jnp.ones(len(rows)), right.any(0), loss.min(0))
             classes = jnp.arange(self.model.num_classes)

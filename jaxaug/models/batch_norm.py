@@ -25,13 +25,23 @@ class BatchNorm(nnx.Module):
         self.use_running_average = False
 
     def __call__(self, x: Features) -> Features:
-        if self.use_running_average:
-            gain = self.scale[...] * jax.lax.rsqrt(self.var[...] + EPSILON)
-            return ((x - self.mean[...]) * gain + self.bias[...]).astype(x.dtype)
-        y, statistics = _normalize(x, self.scale[...], self.bias[...])
-        for average, value in zip((self.mean, self.var), statistics, strict=True):
-            average[...] = MOMENTUM * average[...] + (1 - MOMENTUM) * jax.lax.stop_gradient(value)
+        own = (v[...] for v in (self.scale, self.bias, self.mean, self.var))
+        y, self.mean[...], self.var[...] = normalized(
+            x, *own, training=not self.use_running_average
+        )
         return y
+
+
+def normalized(x: Features, *own: Channels, training: bool) -> tuple[Features, Channels, Channels]:
+    """`own` is the scale, the bias, and the running mean and variance, which it returns moved."""
+    scale, bias, mean, var = own
+    if not training:
+        gain = scale * jax.lax.rsqrt(var + EPSILON)
+        return ((x - mean) * gain + bias).astype(x.dtype), mean, var
+    y, statistics = _normalize(x, scale, bias)
+    pairs = zip((mean, var), jax.lax.stop_gradient(statistics), strict=True)
+    mean, var = (MOMENTUM * average + (1 - MOMENTUM) * value for average, value in pairs)
+    return y, mean, var
 
 
 def _means(first: Features, second: Features) -> Float[Array, "2 C"]:

@@ -1,6 +1,7 @@
 """The layers that the built-in models share, with the papers' settings."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -11,6 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxaug.models.batch_norm import BatchNorm, Features
 
+LARGEST_SMALL_IMAGE = 64
+"""Up to this side, the ImageNet models do not shrink the image in their stems."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Layers:
@@ -19,15 +23,18 @@ class Layers:
     dtype: Any
     rngs: nnx.Rngs
 
-    def conv(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nnx.Conv:
+    def conv(
+        self, inputs: int, outputs: int, size: int = 3, stride: int = 1, groups: int = 1
+    ) -> nnx.Conv:
         return nnx.Conv(
             inputs,
             outputs,
             (size, size),
             stride,
             padding=(size - 1) // 2,  # As PyTorch. "SAME" pads one side only when it strides.
+            feature_group_count=groups,
             use_bias=False,
-            kernel_init=_normal_by_fan_out,
+            kernel_init=functools.partial(_normal_by_fan_out, groups),
             dtype=self.dtype,
             rngs=self.rngs,
         )
@@ -41,9 +48,15 @@ class Layers:
 
 class ConvNorm(nnx.Module):
     def __init__(
-        self, make: Layers, inputs: int, outputs: int, size: int = 3, stride: int = 1
+        self,
+        make: Layers,
+        inputs: int,
+        outputs: int,
+        size: int = 3,
+        stride: int = 1,
+        groups: int = 1,
     ) -> None:
-        self.conv = make.conv(inputs, outputs, size, stride)
+        self.conv = make.conv(inputs, outputs, size, stride, groups)
         self.norm = BatchNorm(outputs)
 
     def __call__(self, x: Features) -> Features:
@@ -60,6 +73,6 @@ def _normal(key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def _normal_by_fan_out(
-    key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any = jnp.float32
+    groups: int, key: PRNGKeyArray, shape: tuple[int, ...], dtype: Any = jnp.float32
 ) -> Array:
-    return _normal(key, shape, dtype) * math.sqrt(2 / (shape[0] * shape[1] * shape[3]))
+    return _normal(key, shape, dtype) * math.sqrt(2 * groups / (shape[0] * shape[1] * shape[3]))

@@ -5,9 +5,8 @@ from typing import Any
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxaug.models.layers import ConvNorm, Features, Layers, pooled
+from jaxaug.models.layers import LARGEST_SMALL_IMAGE, ConvNorm, Features, Layers, pooled
 
-LARGEST_SMALL_IMAGE = 64
 STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 200: (3, 24, 36, 3)}
 
 
@@ -44,9 +43,10 @@ class ResNet(nnx.Module):
         dtype: Any,
         rngs: nnx.Rngs,
         width: int = 64,
+        imagenet_stem: bool = False,
     ) -> None:
         make, bottleneck = Layers(dtype, rngs), depth >= 50
-        self.pools = max(image_shape[:2]) > LARGEST_SMALL_IMAGE
+        self.pools = imagenet_stem or max(image_shape[:2]) > LARGEST_SMALL_IMAGE
         self.stem = ConvNorm(make, image_shape[2], width, *((7, 2) if self.pools else (3, 1)))
         blocks, inputs = [], width
         for stage, count in enumerate(STAGES[depth]):

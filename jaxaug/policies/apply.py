@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, PartitionSpec
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxaug.errors import InputError
 from jaxaug.ops import images as image_types
-from jaxaug.ops.executor import Form, Plan, execute
+from jaxaug.ops.executor import Form
+from jaxaug.ops.sharded import execute_by_shard
 from jaxaug.policies.policy import Policy, Schedule
 
 
@@ -73,43 +73,8 @@ def _augment(
 ) -> tuple[Array, Array | None]:
     *batch, height, width, _ = images.shape
     plan, _ = policy.sample(key, math.prod(batch), height, width)
-    images = image_types.on_uint8_batch(lambda x: _execute_by_shard(x, plan, form), images)
+    images = image_types.on_uint8_batch(lambda x: execute_by_shard(x, plan, form), images)
     if masks is not None:
         planes = masks.reshape(-1, height, width, 1)
-        masks = _execute_by_shard(planes, plan.for_masks(mask_fill), form).reshape(masks.shape)
+        masks = execute_by_shard(planes, plan.for_masks(mask_fill), form).reshape(masks.shape)
     return images, masks
-
-
-def _execute_by_shard(images: Array, plan: Plan, form: Form | None) -> Array:
-    """Lets each device run its own images, which JAX cannot work out for a loop over them."""
-    sharding = jax.typeof(images).sharding
-    mesh = sharding.mesh
-    automatic = [
-        n for n, t in zip(mesh.axis_names, mesh.axis_types, strict=True) if t == AxisType.Auto
-    ]
-    explicit = AxisType.Explicit in mesh.axis_types
-    if not explicit and (not automatic or mesh.manual_axes or len(images) % mesh.size):
-        return execute(images, plan, form=form)
-    rows = PartitionSpec(sharding.spec[0] if explicit else tuple(automatic))
-    layout = Plan(rows, rows, rows, PartitionSpec(), plan.ops, plan.sampling)  # type: ignore[arg-type]
-    if explicit:
-        images, plan = jax.tree.map(
-            lambda array, spec: jax.reshard(array, sharding.update(spec=spec)),
-            (images, plan),
-            (rows, layout),
-        )
-
-    def run(images: Array, plan: Plan) -> Array:
-        partners = None
-        if plan.pairs_images and rows[0]:
-            count = jax.lax.axis_size(rows[0])
-            onward = [(shard, (shard + 1) % count) for shard in range(count)]
-            partners = jnp.concatenate(
-                [jax.lax.ppermute(images[-1:], rows[0], onward), images[:-1]]
-            )
-        return execute(images, plan, partners=partners, form=form)
-
-    by_shard = jax.shard_map(
-        run, mesh=mesh, in_specs=(rows, layout), out_specs=rows, check_vma=False
-    )
-    return by_shard(images, plan)

@@ -124,7 +124,7 @@ class Verdict(NamedTuple):
         mean, radius = (100 * x for x in self.gain)
         where, control = f"{self.search.group}: " if self.search.group else "", self.control.arm
         if math.isinf(radius):
-            return f"{where}One seed is too few to compare the search with {control} ({mean:+.1f} points)."
+            return f"{where}One seed is too few to compare with {control} ({mean:+.1f} points)."
         words = {
             "better": f"The search beat {control}",
             "worse": f"The search did worse than {control}",
@@ -197,5 +197,5 @@ def _agree(control: Cell, cell: Cell, prefix: str) -> bool:
 
 def _gain(search: Cell, control: Cell, comparisons: int) -> Interval:
     one_image = 1 / max(run.test_images for run in search.runs)
-    scores = (cell.each("test_accuracy") for cell in (search, control))
-    return statistics.of_difference(*scores, comparisons, one_image)  # type: ignore[call-arg]
+    ours, theirs = (cell.each("test_accuracy") for cell in (search, control))
+    return statistics.of_difference(ours, theirs, comparisons, one_image)

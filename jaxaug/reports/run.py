@@ -73,7 +73,10 @@ def _summary(config: Any, facts: Any, result: Result | None, rounds: int) -> lis
     )
     if search["name"] == "none":
         method = "no policy" if policy == "none" else f"the fixed policy {policy}"
-    what = f"{config['model']['name']} on {config['data']['source']}, with {method} and seed {config['seed']}."
+    model, source = config["model"]["name"], config["data"]["source"]
+    what = f"The model {model} on {source}, with {method} and seed {config['seed']}."
+    if config.get("published"):
+        what += f" Published for this recipe: {config['published']}."
     if result is None:
         return [
             what,
@@ -81,7 +84,8 @@ def _summary(config: Any, facts: Any, result: Result | None, rounds: int) -> lis
         ]
     return [
         what,
-        f"Test accuracy {result.test_accuracy:.2%} on {sum(facts['counts']['test']):,} images, after "
+        f"Test accuracy {result.test_accuracy:.2%} on {sum(facts['counts']['test']):,} images, "
+        "after "
         f"{result.images_trained:,} images trained ({result.iterations_at_1024:,.0f} iterations at "
         f"batch 1,024) in {result.seconds:,.0f} s.",
     ]
@@ -90,9 +94,7 @@ def _summary(config: Any, facts: Any, result: Result | None, rounds: int) -> lis
 def _findings(search: Any, shares: dict[str, float], start: dict[str, float] | None) -> list[str]:
     if search["name"] == "none":
         return []
-    caution = (
-        "One run cannot say whether the search helped: `jaxaug sweep` runs it beside its controls."
-    )
+    caution = "One run cannot say whether the search helped. A sweep runs it beside its controls."
     if (
         not start
         or search.get("estimator") != "per_image"

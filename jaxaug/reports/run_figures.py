@@ -43,7 +43,7 @@ def curves(lines: Lines) -> Plot:
                 )
     if axes[0].lines:
         axes[0].legend(loc="upper right")
-    note = "Where replicas compete, each round shows the best. The training loss is on augmented images."
+    note = "Of several replicas, a round shows the best. The training loss is on augmented images."
     return Plot("curves", "Learning curves", figure, note)
 
 

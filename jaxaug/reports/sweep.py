@@ -92,7 +92,8 @@ def _findings(
         where, count = f"{group}: " if group else "", sum(cell.arm == SEARCH for cell in own)
         if best and count > 1:
             lines.append(
-                f"{where}Of {count} cells, {best.label} did best on validation data. Its test accuracy is {best.test.mean:.2%}."
+                f"{where}Of {count} cells, {best.label} did best on validation data. Its test "
+                f"accuracy is {best.test.mean:.2%}."
             )
         elif count > 1:
             lines.append(f"{where}No cell is chosen, as some have no validation accuracy.")
@@ -121,7 +122,8 @@ def _cells(cells: Sequence[Cell], chosen: Sequence[Cell | None]) -> Table:
     ]
     first = 0 if any(order) else 1
     note = (
-        "Means over seeds, with the 95% interval of each test accuracy. Validation accuracy flatters "
+        "Means over seeds, with the 95% interval of each test accuracy. Validation accuracy "
+        "flatters "
         "a search, which chose on it. Iterations are at batch 1,024."
     )
     return Table("cells", "Cells", columns[first:], [row[first:] for row in rows], note)

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -129,4 +130,9 @@ def _legend(figure: Figure, axes: Any) -> None:
     entries = [*axes.containers, *(line for line in axes.lines if line.get_color() == "#666666")][
         :_MOST_LABELS
     ]
-    figure.legend(entries, [entry.get_label()[:48] for entry in entries], loc="outside right upper")
+    legend = figure.legend(
+        entries, [entry.get_label()[:48] for entry in entries], loc="outside right upper"
+    )
+    for text in (*legend.get_texts(), axes.xaxis.label):
+        if re.fullmatch(r"[\w =.,]*η_θ[\w =.,]*", text.get_text()):  # Nothing else in it is markup.
+            text.set(text=text.get_text().replace("η_θ", r"$\eta_\theta$"), parse_math=True)

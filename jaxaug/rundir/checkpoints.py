@@ -32,7 +32,7 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         if checkpoint.rounds > self.latest:
-            arrays = _flat(checkpoint.state, checkpoint.seconds)
+            arrays = _flat(checkpoint.state, checkpoint.seconds, shared=True)
             self._manager.save(checkpoint.rounds, args=ocp.args.StandardSave(arrays), force=True)
 
     def restore(self, fresh: Any) -> Checkpoint:
@@ -59,7 +59,13 @@ class Checkpoints:
         self._manager.close()
 
 
-def _flat(state: Any, seconds: float) -> dict[str, Any]:
+def _flat(state: Any, seconds: float, shared: bool = False) -> dict[str, Any]:
     """Plain arrays by path, which depend on no class of ours and on no arrangement of devices."""
-    leaves = {path: np.asarray(leaf) for path, leaf in trees.by_path(state).items()}
+    # Orbax has every host write a part of an array that is on several.
+    leaves = {
+        path: leaf
+        if shared and not getattr(leaf, "is_fully_addressable", True)
+        else np.asarray(leaf)
+        for path, leaf in trees.by_path(state).items()
+    }
     return {"state": leaves, "seconds": np.asarray(seconds, np.float64)}

@@ -14,7 +14,9 @@ import filelock
 from jaxaug import files
 from jaxaug.errors import BusyError, InputError
 
-VERSION = 1
+VERSION = 2
+"""Version 1 had these fields as constant defaults. Read as automatic, they keep their values."""
+_ONCE_CONSTANT = ("search.estimator", "search.num_replicas", "search.link", "search.reward")
 
 
 class Log:
@@ -100,11 +102,13 @@ class RunDirectory:
                     f"{self.path} has a {taken[0]} but is not a jaxaug run; choose another workdir."
                 )
             return {}
-        if stored["run_format"] != VERSION:
+        if stored["run_format"] not in range(1, VERSION + 1):
             raise InputError(
                 f"{self.config}: run_format is {stored['run_format']!r}, and this jaxaug reads "
-                f"{VERSION}; upgrade to open it."
+                f"1 to {VERSION}; upgrade to open it."
             )
+        if stored["run_format"] == 1 and stored["search"]["name"] == "ohl":
+            stored["automatic"] += _ONCE_CONSTANT
         started = any(path.name.isdecimal() for path in self.checkpoints.glob("*"))
         return stored if started or self.result.exists() or self.weights.exists() else {}
 

@@ -57,7 +57,8 @@ class SweepDirectory:
             for name in ("sweep.json", "config.json", "results.csv", "report.html", "report"):
                 if (self.path / name).exists():
                     raise InputError(
-                        f"{self.path} has a {name} but is not a jaxaug sweep; choose another workdir."
+                        f"{self.path} has a {name} but is not a jaxaug sweep; choose another "
+                        "workdir."
                     )
             return None
         if stored["sweep_format"] != VERSION:

@@ -1,5 +1,7 @@
 """The searches, by name, and the way to add one."""
 
+from typing import Any
+
 from jaxaug.errors import InputError, lookup
 from jaxaug.schema import Record
 from jaxaug.search.autoaugment import AutoAugment
@@ -25,7 +27,7 @@ __all__ = [
     "register",
 ]
 
-_BUILT_IN: dict[str, type[Search]] = {
+_BUILT_IN: dict[str, Any] = {
     "none": Plain,
     "ohl": Ohl,
     "autoaugment": AutoAugment,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, TypeVar
 import jax
 import msgspec
 
-from jaxaug import replicas
+from jaxaug import models, replicas
 from jaxaug.data.dataset import Split
 from jaxaug.data.feed import Chunk, Feed
 from jaxaug.errors import InputError
@@ -32,6 +32,12 @@ class Architecture:
     name: str = "small"
     width: int | None = None
     dtype: str = "float32"
+    pretrained: str | None = None
+
+    def build(self, num_classes: int, image_shape: tuple[int, ...]) -> models.Model:
+        return models.build(
+            self.name, num_classes, image_shape, self.dtype, self.width, self.pretrained
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +64,16 @@ class Task:
     def rounds(self) -> int:
         return -(-self.total_steps // self.steps_per_round)
 
+    @property
+    def part_size(self) -> int:
+        """The images that go through the model at once."""
+        return self.batch_size // self.learner.recipe.parts
+
     def feed(self, split: Split, placement: replicas.Placement) -> Feed:
-        return Feed(split, self.batch_size, placement.put, self.streams)
+        return Feed(split, self.batch_size, placement.put, self.streams, self.part_size)
+
+    def place(self, count: int) -> replicas.Placement:
+        return replicas.place(count, self.placement, self.learner.model.parameters, self.part_size)
 
     def steps_before(self, index: int) -> int:
         """The steps of the first `index` rounds. The last round takes what is left."""
@@ -124,7 +138,7 @@ class RoundRunner:
 
     def __init__(self, task: Task, count: int) -> None:
         self.task = task
-        self.placement = replicas.place(count, task.placement, task.learner.model.parameters)
+        self.placement = task.place(count)
         self.train = task.feed(task.train, self.placement)
         self.val = task.feed(task.val, self.placement) if task.val else None
 

@@ -1,13 +1,14 @@
 """The child models on which a search tries its candidates before the final model is trained."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxaug import models, spaces
+from jaxaug import spaces
 from jaxaug.data.feed import Chunk
 from jaxaug.errors import InputError
 from jaxaug.learner import TrainState
@@ -55,13 +56,16 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
         weight_decay=recipe.weight_decay if decay is None else decay,
         warmup_steps=recipe.warmup_steps * steps / task.total_steps,
         total_steps=steps,
+        parts=math.gcd(recipe.parts, batch),
     )
     child = dataclasses.replace(
         task.architecture, width=options.child_width or task.architecture.width
     )
     if options.child_model:
-        child = dataclasses.replace(child, name=options.child_model, width=options.child_width)
-    model = models.build(child.name, classes, train.images.shape[1:], child.dtype, child.width)
+        child = dataclasses.replace(
+            child, name=options.child_model, width=options.child_width, pretrained=None
+        )
+    model = child.build(classes, train.images.shape[1:])
     return dataclasses.replace(
         task,
         learner=dataclasses.replace(task.learner, recipe=recipe, model=model),
@@ -108,7 +112,7 @@ def _train_children(
     val: Iterable[Chunk],
 ) -> tuple:
     trained = population.train(population.placement.fork(fresh), candidates, train)
-    scores = population.evaluate(trained.states.weights, val)
+    scores = population.evaluate(trained.states.scored, val)
     return population.placement.everywhere((healthy(trained, scores), trained.loss, scores))
 
 

@@ -96,7 +96,7 @@ class FastAutoAugment:
         stages = [sub_policies.stage(self._space, point) for point in points[:, repeat, trial]]
         candidates = folds.placement.put(policies.Candidates.of(self._space, stages))
         held = folds.train.evaluation(folds.held)
-        scores = folds.population.evaluate(state.models.weights, held, candidates, self._tries)
+        scores = folds.population.evaluate(state.models.scored, held, candidates, self._tries)
         if trial + 1 < self._options.trials:
             points[:, repeat, trial + 1] = self._proposals(state, repeat, trial + 1)
 
@@ -137,7 +137,7 @@ def _train_folds(
     held: Iterable[Chunk],
 ) -> tuple[TrainState, Metrics]:
     trained = population.train(models, policy, train)
-    scores = population.evaluate(trained.states.weights, held)
+    scores = population.evaluate(trained.states.scored, held)
     fit = healthy(trained, scores)
     metrics = {
         "train_loss": trained.loss.mean(where=fit),

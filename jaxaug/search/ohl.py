@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jaxaug import policies, spaces
 from jaxaug.data.feed import Chunk
 from jaxaug.learner import Scores, TrainState
-from jaxaug.replicas import take
+from jaxaug.replicas import broadcast, take
 from jaxaug.search import per_image, reinforce
 from jaxaug.search.base import CompiledSearch, Metrics, Outcome, RoundRunner, Task
 from jaxaug.search.ohl_options import Estimator, OhlOptions, ThetaOptimizer
@@ -92,7 +92,7 @@ class Ohl(CompiledSearch):
         return ohl_round, self.rule
 
     def export(self, state: OhlState) -> Outcome:
-        return Outcome(jax.jit(Rule.policy)(self.rule, state.theta), state.shared.weights)
+        return Outcome(jax.jit(Rule.policy)(self.rule, state.theta), state.shared.scored)
 
 
 def ohl_round(
@@ -109,7 +109,7 @@ def ohl_round(
     if rule.estimator == "perturbed":
         drawn_from, evidence = _perturbed(population, rule, state)
     trained = population.train(population.placement.fork(state.shared), drawn_from, train)
-    scores = population.evaluate(trained.states.weights, val)
+    scores = population.evaluate(trained.states.scored, val)
     if rule.estimator == "per_image":
         weights = trained.states.weights
         evidence = per_image.gather(
@@ -166,7 +166,7 @@ def conclude(
         "marginals": p.reshape(len(rule.distribution.op_of), -1).sum(axis=1),
         "diverged": ~fit.any(),
     }
-    return OhlState(take(trained.states, best), theta, optimizer, average), metrics
+    return OhlState(broadcast(trained.states, best), theta, optimizer, average), metrics
 
 
 def _gradient(
@@ -176,7 +176,7 @@ def _gradient(
         scale = advantages / (rule.sigma * len(advantages))
         return jax.tree.map(lambda noise: jnp.tensordot(scale, noise, 1), evidence)
     if rule.estimator == "per_image":
-        usable = fit & jnp.isfinite(evidence.standardized).all(axis=1)
-        credit = jnp.where(usable[:, None], evidence.standardized, 0)
+        credit = evidence.by_choice / evidence.probes[:, None]
+        credit = jnp.where((fit & jnp.isfinite(credit).all(axis=1))[:, None], credit, 0)
         return rule.distribution.gradient(theta, credit, jnp.ones(len(fit)))
     return rule.distribution.gradient(theta, trained.counts, advantages)

@@ -22,7 +22,8 @@ _PAPER |= {"kl_weight": 0.0, "prior": "elements", "strength": 1.0}
 _SHARED_EVIDENCE = _PAPER | {"link": "softmax", "terms": "op+element"}
 DEFAULTS: dict[str, dict[str, Any]] = {
     "reinforce": _PAPER,
-    "per_image": _SHARED_EVIDENCE | {"num_replicas": 1, "kl_weight": 0.1, "space": "ohl_extended"},
+    "per_image": _SHARED_EVIDENCE
+    | {"num_replicas": 1, "kl_weight": 0.1, "strength": 0.75, "space": "ohl_extended"},
     "perturbed": _SHARED_EVIDENCE | {"reward": "loss"},
 }
 
@@ -57,6 +58,6 @@ class OhlOptions(Record, frozen=True):
 
     def automatic(self, customs: Mapping[str, Any]) -> dict[str, Any]:
         """The values for the fields that are `None`."""
-        estimator = self.estimator or "reinforce"
+        estimator = self.estimator or "per_image"
         usual = {"estimator": estimator, "space": customs.get("space", "ohl_extended")}
         return usual | DEFAULTS[estimator]

@@ -97,7 +97,7 @@ def _round(
     val: Iterable[Chunk],
 ) -> tuple[TrainState, tuple]:
     trained = population.train(take(members, parents), candidates, train)
-    scores = population.evaluate(trained.states.weights, val)
+    scores = population.evaluate(trained.states.scored, val)
     results = (healthy(trained, scores), trained.loss, scores)
     return population.placement.everywhere((trained.states, results))
 

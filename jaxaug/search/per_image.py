@@ -1,6 +1,7 @@
 """The per-image estimator's evidence: a reward for each augmented image. See docs/ohl.md."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -13,44 +14,39 @@ from jaxaug.data.feed import Chunk
 from jaxaug.learner import credit
 from jaxaug.models import Weights
 from jaxaug.policies import Policy
-from jaxaug.search.base import RoundRunner, Task
+from jaxaug.replicas import by_batch
+from jaxaug.search.base import RoundRunner, Task, Workload
 from jaxaug.search.population import Population, Stream
 
 COPIES = 4
-"""The draws that each probed image gets. Their mean reward is its baseline."""
+"""The draws that each probed image gets. They are ranked against each other."""
+_DEVIATION = math.sqrt((COPIES**2 - 1) / 3)  # Of wins less losses, among untied copies.
 
 
 class Credit(NamedTuple):
-    """Sums over the probes of each replica."""
+    """Each replica's sum of the advantages of each choice's probes, and its number of probes."""
 
     by_choice: Float[Array, "N K"]
-    squares: Float[Array, " N"]
     probes: Float[Array, " N"]
-
-    @property
-    def standardized(self) -> Float[Array, "N K"]:
-        """For each choice, the sum of its probes' standardised rewards, over the probes in all."""
-        return self.by_choice / jnp.sqrt(self.squares * self.probes + 1e-30)[:, None]
 
 
 class ProbingRunner(RoundRunner):
-    """A round also gets the validation images for the gradient, and the training images to probe."""
+    """A round also gets validation images for the gradient, and training images to probe."""
 
     def __init__(self, task: Task, count: int, share: float) -> None:
         super().__init__(task, count)
         probes = share * min(task.steps_per_round, task.total_steps) * task.batch_size
-        self._logged = max(round(probes / 2), min(task.batch_size, 128))
-        self._probed, self._validated = (
-            max(2, round(probes / COPIES)),
-            max(2, round(probes * credit.KNOBS.get("val", 0.5))),
-        )
+        self._probed, self._validated = max(2, round(probes / COPIES)), max(2, round(probes / 2))
+        self._logged = max(self._validated, task.batch_size)
 
     @property
-    def workload(self) -> Any:
+    def workload(self) -> Workload:
         """A gradient or a JVP costs about three forward passes."""
-        plain, extra = super().workload, 3 * (COPIES * self._probed + self._validated)
-        return plain._replace(
-            images_scored=plain.images_scored + self.task.rounds * plain.replicas * extra
+        whole, rounds = len(self.task.val or ()), self.task.rounds
+        logged = whole if self.placement.count > 1 else min(whole, self._logged)
+        each = logged + 3 * (COPIES * self._probed + self._validated)
+        return Workload(
+            self.task, self.placement.count, self.placement.count * (rounds * each + whole - logged)
         )
 
     def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
@@ -73,7 +69,7 @@ def gather(
     weights: Weights,
     policy: Policy,
     step: Array,
-    shuffled: Array,
+    shuffled: Array | bool,
     val: Iterable[Chunk],
     probed: Iterable[Chunk],
 ) -> Credit:
@@ -110,12 +106,11 @@ def _probe(shared: tuple, own: tuple) -> Credit:
     (population, policy, first, shuffled, chunk), (weights, direction, replica) = shared, own
     learner, key = population.learner, jax.random.fold_in(population.stream(Stream.PROBES), replica)
     # A step that is skipped says nothing about its op.
-    if not credit.KNOBS.get("weak"):
-        steps = policy.steps._replace(probability=jnp.ones_like(policy.steps.probability))
-        policy = dataclasses.replace(policy, steps=steps)
+    steps = policy.steps._replace(probability=jnp.ones_like(policy.steps.probability))
+    policy = dataclasses.replace(policy, steps=steps)
 
     def batch(numbered: tuple[Array, Array]) -> tuple[Array, Array]:
-        number, rows = numbered
+        number, rows = numbered[0], by_batch(numbered[1])
         keys = jax.random.split(jax.random.fold_in(key, first + number), 1 + COPIES)
 
         def copy(draw_key: Array) -> tuple[Array, Array]:
@@ -125,11 +120,8 @@ def _probe(shared: tuple, own: tuple) -> Credit:
             return rewards, choices[:, 0]
 
         rewards, choices = jax.lax.map(copy, keys[1:])
-        if credit.KNOBS.get("rank"):
-            rewards = jnp.sign(rewards[:, None] - rewards[None]).sum(1)
-        rewards -= rewards.mean(axis=0)
-        return jnp.where(shuffled, jnp.roll(rewards, 1, axis=1), rewards), choices
+        ranks = jnp.sign(rewards[:, None] - rewards).sum(axis=1) / _DEVIATION
+        return jnp.where(shuffled, jnp.roll(ranks, 1, axis=1), ranks), choices
 
-    rewards, choices = jax.lax.map(batch, (jnp.arange(len(chunk.batches)), chunk.batches))
-    by_choice = jnp.zeros_like(policy.weights).at[choices].add(rewards)
-    return Credit(by_choice, jnp.sum(rewards**2), jnp.float32(rewards.size))
+    ranks, choices = jax.lax.map(batch, (jnp.arange(len(chunk.batches)), chunk.batches))
+    return Credit(jnp.zeros_like(policy.weights).at[choices].add(ranks), jnp.float32(ranks.size))

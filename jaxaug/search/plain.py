@@ -31,7 +31,7 @@ class Plain(CompiledSearch):
         return plain_round, self._policy
 
     def export(self, state: TrainState) -> Outcome:
-        return Outcome(self._policy, state.weights)
+        return Outcome(self._policy, state.scored)
 
 
 def plain_round(
@@ -42,7 +42,7 @@ def plain_round(
     val: Iterable[Chunk],
 ) -> tuple[TrainState, Metrics]:
     trained = population.train(population.placement.fork(state), policy, train)
-    scores = population.evaluate(trained.states.weights, val) if val else None
+    scores = population.evaluate(trained.states.scored, val) if val else None
     metrics = {"train_loss": trained.loss, "diverged": ~healthy(trained, scores)}
     metrics |= validation_metrics(scores) if scores else {}
     return population.placement.everywhere(take((trained.states, metrics), 0))

@@ -68,7 +68,7 @@ class Distribution:
     def gradient(
         self, theta: Theta, counts: Float[Array, "N K"], advantages: Float[Array, " N"]
     ) -> Theta:
-        """The score-function gradient. A term gets the evidence of every pair that it is part of."""
+        """The score-function gradient. A term gets the evidence of every pair that it is in."""
         logits, pull_back = jax.vjp(self.logits, theta)
         return pull_back(reinforce.gradient(logits, counts, advantages, self.link, self.log_prior))[
             0

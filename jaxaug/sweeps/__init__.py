@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from jaxaug import estimate, files
@@ -41,7 +42,7 @@ def sweep(
         shuffled_rewards: Adds OHL with its rewards given to the wrong draws.
         equal_compute: Adds a uniform policy that trains on as many images as the search does.
         baselines: Controls of your own: for each name, the fields that it sets.
-        with_validation: Whether the controls that search nothing train on the validation images too.
+        with_validation: Whether the search-free controls train on the validation images too.
         dry_run: Trains and writes nothing, and returns the `Estimate` of the unfinished runs.
 
     Returns:
@@ -49,6 +50,8 @@ def sweep(
     """
     if workdir is None and not dry_run:
         raise InputError("A sweep needs a workdir.")
+    if jax.distributed.is_initialized():
+        raise InputError("A sweep uses several hosts without jax.distributed: start it on each.")
     arms = control_arms.chosen(
         controls, shuffled_rewards, equal_compute, baselines, with_validation
     )

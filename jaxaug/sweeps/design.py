@@ -139,9 +139,13 @@ class Design:
         group = {
             p.axis: values.get(p.axis, p.value) for p in cell if any(map(_groups, p.overrides))
         }
-        entries = [Entry(arm, _cell_name(flat), seed, values, group) for seed in self._seeds]
-        asked = [job and msgspec.structs.replace(job.asked, seed=seed) for seed in self._seeds]
-        return [Run(*pair, fault) for pair in zip(entries, asked, strict=True)], job  # type: ignore[call-arg]
+        name = _cell_name(flat)
+
+        def run(seed: int) -> Run:
+            asked = msgspec.structs.replace(job.asked, seed=seed) if job else None
+            return Run(Entry(arm, name, seed, values, group), asked, fault)
+
+        return [*map(run, self._seeds)], job
 
     def _data(self, settings: Settings, largest_side: int) -> Dataset:
         """Holds one data set, which consecutive runs share."""
@@ -154,10 +158,9 @@ class Design:
 
 
 def _seeds(seeds: Any, first: int) -> list[int]:
-    listed = range(first, first + seeds) if isinstance(seeds, int) else seeds
-    if not isinstance(listed, Iterable) or not 0 < len(
-        listed := list(itertools.islice(listed, MOST_RUNS + 1))
-    ):
+    given = range(first, first + seeds) if isinstance(seeds, int) else seeds
+    listed = list(itertools.islice(given, MOST_RUNS + 1)) if isinstance(given, Iterable) else []
+    if not listed:
         raise InputError(f"seeds is how many, or a list of them, got {seeds!r}.")
     return list(dict.fromkeys(schema.parse(listed, list[Seed], "seeds", lenient=True)))
 

@@ -99,7 +99,7 @@ class _Executor:
 
 
 def _advance(cohort: Cohort, loops: list[Loop]) -> None:
-    """Takes the loops as far as they go together. One that meets a fault is left to meet it alone."""
+    """Takes the loops as far as they go together. One with a fault is left to meet it alone."""
     while loops := [loop for loop in loops if not loop.finished]:
         index = min(loop.done.rounds for loop in loops)
         due, began = [loop for loop in loops if loop.done.rounds == index], time.monotonic()

@@ -50,7 +50,7 @@ class Cohort:
         placement = replicas.place_runs(
             runs, search.runner.placement, job.task.learner.model.parameters
         )
-        return placement and cls(placement, search)
+        return cls(placement, search) if placement else None
 
     def step(
         self, searches: Sequence[Any], states: Sequence[Any], index: int

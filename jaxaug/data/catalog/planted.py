@@ -3,8 +3,8 @@
 Each class is a kind (animal or vehicle) and a planted property. docs/data.md describes them.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ MOST_IMAGES = 10_000  # Of each split.
 CUSTOMS = {"train_size": 2000, "val_size": 1000}
 
 
-class Planted(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Planted:
     properties: tuple[str, ...]
     plant: Callable[[np.ndarray, int], np.ndarray]
     """Gives uint8[N, 32, 32, 3] images the property of that number."""

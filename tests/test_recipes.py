@@ -1,0 +1,133 @@
+"""Every published cell builds and traces, and the parts of the papers' recipes do their jobs."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen
+from support import ROOT, tiny_config
+
+import jaxaug
+from jaxaug import models
+from jaxaug.cli import main
+from jaxaug.config import fields
+from jaxaug.config.job import Job
+from jaxaug.config.task import outline_data
+from jaxaug.learner import Learner, Preprocess, Recipe, sgd
+
+KEY = jax.random.key(0)
+TRACED = {}
+
+
+@functools.cache
+def outline(data):
+    return outline_data(fields.check({"data": dict(data)}))
+
+
+def trace(task):
+    """A step of the task's model and recipe. Cells that share them share the trace."""
+    learner, shape = task.learner, (task.batch_size, *task.train.images.shape[1:])
+    if (key := (jax.tree.structure(learner.recipe), learner.model, shape)) not in TRACED:
+
+        def step(inputs, labels):
+            return learner.update(learner.init(KEY), KEY, inputs, labels)[1]
+
+        batch = jax.ShapeDtypeStruct(shape, "float32"), jax.ShapeDtypeStruct(shape[:1], "int32")
+        TRACED[key] = jax.eval_shape(step, *batch)
+    plan = jax.eval_shape(lambda: task.policy.at(0).sample(KEY, *shape[:3])[0])
+    assert TRACED[key].shape == () and len(plan.op) == task.batch_size
+
+
+@pytest.mark.parametrize("cell", jaxaug.recipes.PUBLISHED, ids=",".join)
+def test_a_published_cell_builds_and_traces(cell, monkeypatch):
+    monkeypatch.setattr(sgd, "with_fast_convolutions", lambda function, *args: function(*args))
+    settings = fields.check(fields.from_file(f"{ROOT}/configs/published.py:{','.join(cell)}"))
+    assert (settings.data.source, settings.model.name) == cell[:2] and "%" in settings.published
+    data = (("source", cell[0]), ("image_size", settings.data.image_size))
+    job = Job(settings, None, lambda *_: outline(data))
+    job.check()
+    trace(job.workload.task)
+    trace(job.task)
+
+
+def test_the_cells_are_those_of_both_tables_and_the_transfer():
+    assert len(jaxaug.recipes.PUBLISHED) == 59 + 12 - 1 + 2  # One cell is in both tables.
+
+
+def test_the_command_states_the_published_figure(capsys):
+    config = f"--config={ROOT}/configs/published.py:"
+    assert main(["run", config + "cifar10,resnet18,ohl", "--dry-run"]) == 0
+    assert "96.71% test accuracy" in capsys.readouterr().out
+    assert main(["run", config + "cifar10,resnet18,pba", "--dry-run"]) == 2
+    assert "choose from ohl_crop_flip" in capsys.readouterr().err
+
+
+def recipe_of(**train):
+    config = tiny_config("none", **{f"train.{name}": x for name, x in train.items()})
+    return Job(fields.check(config), None).task.learner.recipe
+
+
+def test_step_and_exponential_schedules_drop_at_their_epochs():
+    steps = recipe_of(
+        epochs=10, learning_rate=1, schedule="steps", drop_epochs=(3, 9), warmup_epochs=1
+    )
+    rates = [float(steps.rate(step)) for step in (3, 23, 24, 71, 72)]  # An epoch is 8 steps.
+    assert rates == pytest.approx([0.5, 1, 0.1, 0.1, 0.01])
+    smooth = recipe_of(
+        epochs=10, learning_rate=1, schedule="exponential", drop_epochs=2.5, drop_factor=0.5
+    )
+    assert [float(smooth.rate(step)) for step in (19, 20, 40, 79)] == [1, 0.5, 0.25, 0.125]
+    for train in (
+        {"schedule": "steps"},
+        {"drop_epochs": 3},
+        {"schedule": "steps", "drop_epochs": -1},
+    ):
+        with pytest.raises(jaxaug.InputError, match="drop_epochs"):
+            recipe_of(**train)
+
+
+def test_rmsprop_is_tensorflows():
+    optimizer = Recipe(0.2, 0, 0.9, 0, 0, 10**9, 0, True, "rmsprop").optimizer(0)
+    state, square, velocity = optimizer.init(jnp.zeros(())), 1, 0
+    for gradient in (3.0, -1.0):
+        update, state = optimizer.update(jnp.float32(gradient), state, jnp.zeros(()))
+        square = 0.9 * square + 0.1 * gradient**2
+        velocity = 0.9 * velocity - 0.2 * gradient / np.sqrt(square + 1e-3)
+        assert update == pytest.approx(velocity, rel=1e-5)
+
+
+class Unnormalised(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        for _ in range(4):
+            x = jnp.tanh(jnp.sin(linen.Conv(16, (3, 3))(x)) * 2)
+        return linen.Dense(10)(x.mean((1, 2)))
+
+
+def test_accumulating_and_rematerialising_keep_the_step_and_averaging_follows_it():
+    model = models.build(Unnormalised, 10, (16, 16, 1))
+    inputs, labels = jax.random.normal(KEY, (256, 16, 16, 1)), jnp.arange(256) % 7
+    plain = Recipe(0.5, 1e-3, 0.9, 0.1, 0, 10, 5.0, True)
+
+    def step(**changes):
+        learner = Learner(
+            Preprocess(0, 1, 0, False, 0), dataclasses.replace(plain, **changes), model
+        )
+        arguments = (learner.init(KEY), KEY, inputs, labels)
+        program = jax.jit(learner.update).lower(*arguments).compile()
+        return arguments[0], program(*arguments)[0], program.memory_analysis().temp_size_in_bytes
+
+    before, expected, whole = step(average_decay=0.99)
+    for changes, share in (({"parts": 8}, 0.3), ({"remat": True}, 0.9)):
+        _, state, memory = step(**changes)
+        jax.tree.map(
+            functools.partial(np.testing.assert_allclose, atol=1e-6),
+            state.weights,
+            expected.weights,
+        )
+        assert memory < share * whole and state.scored is state.weights
+    mixed = jax.tree.map(lambda old, new: 0.1 * old + 0.9 * new, before.weights, expected.weights)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), expected.scored, mixed)

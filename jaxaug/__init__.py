@@ -7,7 +7,7 @@ imports Flax.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from jaxaug import data, models, ops, pillow, policies, preview, recipes, search, spaces

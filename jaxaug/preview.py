@@ -96,7 +96,7 @@ def _examples(settings: Any, count: int, seed: int) -> np.ndarray:
         source in data.names()
         or not path.exists()
         or path.name in KNOWN_FILES
-        or path.suffix.lower() in (".npz", ".csv", ".tsv")
+        or path.suffix.lower() in (".npz", ".csv", ".tsv", ".txt")
     ):
         train = load_data(settings).train
         return np.asarray(train.images[rng.permutation(len(train))[:count]])

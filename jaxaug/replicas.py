@@ -50,17 +50,14 @@ class Placement:
     def put(self, tree: T) -> T:
         """Copies arrays to every device. The devices of a CPU share one copy."""
         sharding = NamedSharding(self._mesh, PartitionSpec())
-
-        def ready(x: Any) -> Any:
-            if not isinstance(x, np.ndarray):
-                return x
-            if not sharding.is_fully_addressable:  # Or hosts would send it around to compare it.
-                return jax.make_array_from_process_local_data(sharding, x, x.shape)
+        if not sharding.is_fully_addressable:
+            return jax.tree.map(lambda x: _on_all_hosts(x, sharding), tree)
+        if len(self.devices) > 1 and not on_accelerator():
             # A CPU device adopts a NumPy array without copying, if it is aligned as JAX's own are.
-            shares = len(self.devices) > 1 and not on_accelerator()
-            return np.asarray(jnp.asarray(x)) if shares else x
-
-        return jax.device_put(jax.tree.map(ready, tree), sharding, may_alias=True)
+            tree = jax.tree.map(
+                lambda x: np.asarray(jnp.asarray(x)) if isinstance(x, np.ndarray) else x, tree
+            )
+        return jax.device_put(tree, sharding, may_alias=True)
 
     def everywhere(self, tree: T) -> T:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
@@ -108,6 +105,15 @@ class Placement:
             lambda shared, _, x: (None, function(shared, x)), shared, None, inputs
         )
         return outputs
+
+
+def _on_all_hosts(x: Any, sharding: NamedSharding) -> Array:
+    """Each host puts its own copy. `device_put` would send them around, to compare them."""
+    if isinstance(x, jax.Array) and not x.is_fully_addressable:
+        return jax.device_put(x, sharding)
+    if isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(_on_all_hosts(jax.random.key_data(x), sharding))
+    return jax.make_array_from_process_local_data(sharding, np.asarray(x), np.shape(x))
 
 
 def place(

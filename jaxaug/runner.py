@@ -77,7 +77,8 @@ def _introduce(job: Job) -> None:
 
 
 def start(job: Job) -> Loop:
-    job.directory.failure.unlink(missing_ok=True)
+    for outdated in (job.directory.failure, job.directory.report):
+        outdated.unlink(missing_ok=True)
     return Loop(job.search, job.directory, job.settings.runtime.checkpoint_seconds, Spent())
 
 

@@ -104,9 +104,10 @@ def test_two_hosts_share_the_reading_and_lose_nothing_when_one_is_killed(tmp_pat
     assert all("Test accuracy" in output for output in outputs)
 
     # Two rounds were left, each of 128 training and 100 validation images, and then the test split.
+    # Every host also reads the samples that give the size and the channel means.
     tested = sum(json.loads((tmp_path / "two/data.json").read_text())["counts"]["test"])
-    statistics, whole = 256, 2 * (128 + 100) + tested
-    assert int(outputs[1].split()[-1]) - statistics < 0.7 * whole
+    sampled, whole = 200 + 256, 2 * (128 + 100) + tested
+    assert int(outputs[1].split()[-1]) - sampled < 0.7 * whole
     jaxaug.run(quick_config(**FIELDS | own | {"runtime.placement": "sequence"}), tmp_path / "one")
     assert_within_rounding(tmp_path / "two", tmp_path / "one")
 

@@ -178,6 +178,8 @@ def test_controls_follow_the_search_the_data_and_the_users_own_baselines():
         for size in ("few", "more")
         for arm in ("search", "no policy", "TrivialAugment", "mild")
     ]
+    unset, eight = (designed({"search.num_replicas": [n]})[0].entry.name for n in (None, 8))
+    assert unset == eight
     assert len(designed({}, quick_config("none"))) == 1
 
 

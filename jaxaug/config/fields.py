@@ -28,8 +28,8 @@ def make_config(
     Args:
         data: A data set's name, a path, or a `jaxaug.data.Dataset`. The default is "digits".
         model: A model's name, or a Flax class or factory as for `jaxaug.models.register`.
-        search: "ohl", "autoaugment", "fast_autoaugment", "pba", "randaugment" or "none". The
-            default is "ohl", or "none" if there is a `policy`.
+        search: "ohl", "autoaugment", "fast_autoaugment", "pba", "randaugment" or "none". "ohl"
+            is the paper's. The default is OHL with per-image rewards, or "none" with a `policy`.
         policy: A fixed policy: a function of `jaxaug.policies` by name, or a `policy.json`.
     """
     config = ConfigDict(type_safe=False)  # An integer default must not refuse a float.

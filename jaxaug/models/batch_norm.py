@@ -26,9 +26,10 @@ class BatchNorm(nnx.Module):
 
     def __call__(self, x: Features) -> Features:
         own = (v[...] for v in (self.scale, self.bias, self.mean, self.var))
-        y, self.mean[...], self.var[...] = normalized(
-            x, *own, training=not self.use_running_average
-        )
+        y, mean, var = normalized(x, *own, training=not self.use_running_average)
+        # Assigning to `[...]` would take time in proportion to all that is traced so far.
+        self.mean.set_value(mean)
+        self.var.set_value(var)
         return y
 
 

@@ -69,7 +69,8 @@ class Blocks(nnx.Module):
             for padded, counts in zip(statistics, self.norm_shapes, strict=True)
             for b, (count,) in enumerate(counts)
         ]
-        self.mean[...], self.var[...] = jnp.concatenate(real).T
+        for variable, value in zip((self.mean, self.var), jnp.concatenate(real).T, strict=True):
+            variable.set_value(value)
         return x
 
 

@@ -39,11 +39,12 @@ def write(directory: RunDirectory, export: bool = True, spec: PolicySpec | None 
         plots = [run_figures.curves(lines), run_figures.rewards(lines)] if lines else []
         page.parts += filter(None, plots)
         start = None
-        if spec and history and "marginals" in lines[0]:
+        if spec and lines and config["search"]["name"] == "ohl":
             count, choices = len(lines[0]["marginals"]), spec.stages[0].choices
             ops = [choice.steps[1].op for choice in choices[:count]]
             weights = np.reshape([choice.weight for choice in choices], (count, count))
             page.parts += [run_figures.heat_map(ops, weights), run_figures.marginals(ops, lines)]
+        if spec and history and history[0]["from"] == 0:
             start = spec.reweighted([history[0]["weights"]], [1.0]).op_shares()
         if spec:
             page.parts.append(_shares(spec.op_shares(), start))

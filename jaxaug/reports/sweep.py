@@ -71,9 +71,8 @@ def write(directory: SweepDirectory) -> SweepSummary:
                 page.parts.append(plot._replace(**named) if len(groups) > 1 else plot)  # type: ignore[arg-type]
         page.details = [_verdicts(verdicts), runs]
         page.write(directory.path)
-        page.export(
-            directory.path, {e.name: directory.run(e).metrics.read() for e in manifest.runs}
-        )
+        folders = map(directory.run, manifest.runs)
+        page.export(directory.path, {run.path.name: run.metrics.read() for run in folders})
     return SweepSummary(_dicts(runs), _dicts(table), verdicts, [page.summary[0], *page.findings])
 
 

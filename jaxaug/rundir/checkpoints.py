@@ -49,7 +49,7 @@ class Checkpoints:
             ) from error
         stored = trees.from_paths(arrays["state"], fresh)
         state = jax.tree.map(
-            lambda x, like: jax.device_put(x, like.sharding) if isinstance(like, jax.Array) else x,
+            lambda x, like: _placed(x, like) if isinstance(like, jax.Array) else x,
             stored,
             fresh,
         )
@@ -57,6 +57,10 @@ class Checkpoints:
 
     def close(self) -> None:
         self._manager.close()
+
+
+def _placed(array: np.ndarray, like: jax.Array) -> jax.Array:
+    return jax.make_array_from_callback(array.shape, like.sharding, array.__getitem__)
 
 
 def _flat(state: Any, seconds: float, shared: bool = False) -> dict[str, Any]:

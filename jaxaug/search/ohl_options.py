@@ -24,7 +24,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "reinforce": _PAPER,
     "per_image": _SHARED_EVIDENCE
     | {"num_replicas": 1, "kl_weight": 0.1, "strength": 0.75, "space": "ohl_extended"},
-    "perturbed": _SHARED_EVIDENCE | {"reward": "loss"},
+    "perturbed": _SHARED_EVIDENCE,
 }
 
 

@@ -139,7 +139,7 @@ class Design:
         group = {
             p.axis: values.get(p.axis, p.value) for p in cell if any(map(_groups, p.overrides))
         }
-        name = _cell_name(flat)
+        name = _cell_name(flat | _as_automatic(job) if job else flat)
 
         def run(seed: int) -> Run:
             asked = msgspec.structs.replace(job.asked, seed=seed) if job else None
@@ -178,6 +178,14 @@ def _placed(entry: Entry, usual: dict[str, Any]) -> Entry:
 @functools.cache
 def _defaults(search: str) -> dict[str, Any]:
     return fields.as_json(fields.check({"search": {"name": search}}))
+
+
+def _as_automatic(job: Job) -> dict[str, None]:
+    """The search's fields that are set to what they would be anyway, as if they were unset."""
+    options = fields.search_options(job.settings)
+    usual = options.automatic(job.dataset.customs) if hasattr(options, "automatic") else {}
+    same = (name for name, value in usual.items() if job.settings.search[name] == value)
+    return {f"search.{name}": None for name in same if name != "estimator"}
 
 
 def _cell_name(flat: Mapping[str, Any]) -> str:

@@ -59,10 +59,11 @@ def dataset(train: int, val: int) -> jaxaug.data.Dataset:
 def search_for(options: argparse.Namespace, model: str, **overrides: Any) -> tuple[Task, Any]:
     """The paper's CIFAR-10 round: one epoch for each replica, then a ninth as many to validate."""
     images = options.steps * options.batch
-    config = jaxaug.make_config(dataset(images, images // 9), model)
+    config = jaxaug.make_config(dataset(images, images // 9), model, "ohl")
     settings = {"data.pad": 4, "data.flip": True, "data.cutout": 16, "search.space": "ohl"}
     settings |= {"train.batch_size": options.batch, "train.steps_per_round": options.steps}
     settings |= {"search.num_replicas": options.replicas, "train.learning_rate": 0.05}
+    settings |= {"search.eta_theta": 0.05 * (options.replicas > 1)}
     for path, value in (settings | overrides).items():
         fields.override(config, path, value)
     job = Job(fields.check(config), None)

@@ -1,8 +1,9 @@
-"""Times the searches that retrain, and the dry run's estimate, on 4,000 images of 32 px.
+"""Times the searches, and the dry run's estimate, on 4,000 images of 32 px.
 
-python benchmarks/searches.py children  # a round of each search beside plain training
-python benchmarks/searches.py trials    # Fast AutoAugment's trials beside plain evaluation
-python benchmarks/searches.py estimate  # the dry run's time and memory beside the real ones
+python benchmarks/searches.py children    # a round of each search beside plain training
+python benchmarks/searches.py trials      # Fast AutoAugment's trials beside plain evaluation
+python benchmarks/searches.py estimators  # OHL's estimators beside plain training
+python benchmarks/searches.py estimate    # the dry run's time and memory beside the real ones
 """
 
 import argparse
@@ -79,6 +80,23 @@ def _next_trial(search: Any) -> Callable[[], None]:
     return trial
 
 
+def estimators(options: argparse.Namespace) -> None:
+    """Each has the rounds that it would choose for 20 epochs, with their validation."""
+    timing.header("Model", "Search", "Seconds an epoch", "÷ plain training")
+    long = {"train.epochs": 20, "train.batch_size": 64}
+    for model in options.models:
+        jobs = {
+            "TrivialAugment": job_for("none", model, **long, **{"policy.name": "trivial_augment"}),
+            "per_image": job_for("ohl", model, **long, **{"search.estimator": "per_image"}),
+            "reinforce, N = 8": job_for("ohl", model, **long),
+        }
+        work = {name: whole_round(job.search) for name, job in jobs.items()}
+        seconds = timing.side_by_side(work, 2 * options.repeats, least_seconds=1)
+        each = {name: seconds[name] * 62 / job.task.steps_per_round for name, job in jobs.items()}
+        for name, epoch in each.items():
+            timing.row(model, name, epoch, epoch / each["TrivialAugment"])
+
+
 def estimate(options: argparse.Namespace) -> None:
     timing.header("Model", "Estimated s", "Measured s", "Estimated MB", "Compiled program's MB")
     for model in options.models:
@@ -92,7 +110,7 @@ def estimate(options: argparse.Namespace) -> None:
         timing.row(model, expected.seconds, seconds, expected.memory / 1e6, size / 1e6)
 
 
-TABLES = {table.__name__: table for table in (children, trials, estimate)}
+TABLES = {table.__name__: table for table in (children, trials, estimators, estimate)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,7 +1,7 @@
 """The per-image estimator beside its controls, at a size that two CPU cores allow.
 
-Three planted tasks and two natural ones, all with the estimator's defaults. docs/results.md has
-the table. Put CIFAR-10's and Fashion-MNIST's files in one folder for --config.data.dir, if any.
+Three planted tasks, two natural ones and one that overfits, all with the estimator's defaults.
+docs/results.md has the table. With --config.data.dir, both data sets' files go in that folder.
 
 jaxaug sweep --config=configs/estimators.py --workdir=runs/estimators
 """
@@ -14,6 +14,8 @@ TASKS = {
 } | {
     "cifar10": {"data.source": "reduced_cifar10", "train.epochs": 20},
     "fashion": {"data.source": "fashion_mnist", "data.train_size": 4000, "train.epochs": 20},
+    "overfit": {"data.source": "cifar10", "data.train_size": 1000, "train.epochs": 80}
+    | {"data.pad": 0, "data.flip": False},
 }
 
 

@@ -57,8 +57,16 @@ PUBLISHED: dict[tuple[str, str, str], str] = {
         for model, errors in _OHL_ERRORS.items()
         for method, error in zip(_OHL_METHODS, errors, strict=True)
     },
-    ("stanford_cars", "resnet50", "baseline"): "93.25% test accuracy with Inception-v4 (unconfirmed)",
-    ("stanford_cars", "resnet50", "autoaugment"): "94.81% test accuracy with Inception-v4 (unconfirmed)",
+    (
+        "stanford_cars",
+        "resnet50",
+        "baseline",
+    ): "93.25% test accuracy with Inception-v4 (unconfirmed)",
+    (
+        "stanford_cars",
+        "resnet50",
+        "autoaugment",
+    ): "94.81% test accuracy with Inception-v4 (unconfirmed)",
 }
 """The published figure for each (data, model, method)."""
 

@@ -113,6 +113,17 @@ def test_fast_autoaugment_scores_each_fold_on_images_that_it_did_not_train_on(st
     assert (once < 0.8 * plain).all() and (five > 0.9 * plain).all()
 
 
+@needs_devices
+def test_fast_autoaugments_trials_are_the_same_with_batches_shared_among_devices():
+    options = {"space": "fading", "folds": 3, "repeats": 1, "trials": 2, "child_epochs": 1}
+    one, four = (
+        search_of("fast_autoaugment", **options, **{"runtime.placement": name})
+        for name in ("sequence", "shard")
+    )
+    assert (four._folds.placement.groups, four._scorer.placement.split) == (3, 4)
+    np.testing.assert_allclose(finish(four)[0].rewards, finish(one)[0].rewards, atol=1e-4)
+
+
 def test_pba_copies_weights_with_genes_and_exports_the_winners_lineage():
     search = search_of("pba", space="fading", num_replicas=4, interval_epochs=0.5, reward="loss")
     state = search.init()

@@ -8,9 +8,10 @@ import sys
 
 import numpy as np
 import pytest
-from support import as_flags, assert_same_run, log, quick_config, weights
+from support import ROOT, as_flags, assert_same_run, log, quick_config, tiny_config, weights
 
 import jaxaug
+from jaxaug import spaces
 from jaxaug.cli import main
 from jaxaug.config.task import load_data
 from jaxaug.rundir.directory import Log, RunDirectory
@@ -214,3 +215,13 @@ def test_other_files_and_newer_formats_are_refused(swept, tmp_path):
     (tmp_path / "sweep.json").write_text(json.dumps({"sweep_format": 2}))
     with pytest.raises(jaxaug.InputError, match="upgrade"):
         jaxaug.report(tmp_path)
+
+
+def test_a_stored_sweep_finds_its_runs(tmp_path, compilations):
+    workdir = shutil.copytree(ROOT / "tests/stored/sweep-v1", tmp_path / "sweep")
+    kept = ("invert", "equalize", "autocontrast")
+    config = tiny_config(
+        **{"search.exclude": [op for op in spaces.get("ohl").ops if op not in kept]}
+    )
+    summary = jaxaug.sweep(config, workdir, seeds=1, controls=["eta_zero"])
+    assert [run["status"] for run in summary.runs] == ["finished"] * 2 and not compilations

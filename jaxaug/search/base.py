@@ -136,9 +136,9 @@ class RoundRunner:
     Nothing is put on a device before it is used.
     """
 
-    def __init__(self, task: Task, count: int) -> None:
+    def __init__(self, task: Task, count: int, placement: replicas.Placement | None = None) -> None:
         self.task = task
-        self.placement = task.place(count)
+        self.placement = placement or task.place(count)
         self.train = task.feed(task.train, self.placement)
         self.val = task.feed(task.val, self.placement) if task.val else None
 

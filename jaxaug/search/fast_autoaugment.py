@@ -67,6 +67,7 @@ class FastAutoAugment:
         steps = max(child.steps_per_round, -(-child.total_steps // 10))
         self._task = dataclasses.replace(child, val=None, steps_per_round=min(steps, 1000))
         self._folds = _Folds(self._task, options.folds, options.train_share)
+        self._scorer = _scorer(self._folds)
         self._tries = 5 if options.objective == "any_of_five" else 1
         self._samplers = [Tpe(sizes(len(self._space.scales))) for _ in range(options.folds)]
         trials = options.repeats * options.trials
@@ -90,13 +91,14 @@ class FastAutoAugment:
 
     def _trial(self, state: FastState, repeat: int, trial: int) -> tuple[FastState, Metrics]:
         """The host proposes the next candidates while the devices score these."""
-        points, rewards, folds = state.points.copy(), state.rewards.copy(), self._folds
+        points, rewards, scorer = state.points.copy(), state.rewards.copy(), self._scorer
         if not trial:
             points[:, repeat, 0] = self._proposals(state, repeat, 0)
         stages = [sub_policies.stage(self._space, point) for point in points[:, repeat, trial]]
-        candidates = folds.placement.put(policies.Candidates.of(self._space, stages))
-        held = folds.train.evaluation(folds.held)
-        scores = folds.population.evaluate(state.models.scored, held, candidates, self._tries)
+        candidates = policies.Candidates.of(self._space, stages)
+        weights, candidates = scorer.placement.put((state.models.scored, candidates))
+        held = scorer.train.evaluation(self._folds.held)
+        scores = scorer.population.evaluate(weights, held, candidates, self._tries)
         if trial + 1 < self._options.trials:
             points[:, repeat, trial + 1] = self._proposals(state, repeat, trial + 1)
 
@@ -123,6 +125,14 @@ class FastAutoAugment:
     @functools.cached_property
     def _no_policy(self) -> policies.Policy:
         return self._folds.placement.put(policies.none())
+
+
+def _scorer(folds: _Folds) -> RoundRunner:
+    """Where the folds do not divide among the devices, each fold's batches do, in turn."""
+    usual, whole = folds.placement, folds.task.place(1)
+    if whole.split <= usual.split * usual.count / -(-usual.count // usual.groups):
+        return folds
+    return RoundRunner(folds.task, usual.count, dataclasses.replace(whole, count=usual.count))
 
 
 def sizes(ops: int) -> tuple[int | None, ...]:

@@ -108,7 +108,9 @@ def _findings(search: Any, shares: dict[str, float], start: dict[str, float] | N
     harm = ", ".join(op for op in ranked if ratios[op] < AVOIDED)
     help_ = ", ".join(op for op in ranked[::-1] if ratios[op] > FAVOURED)
     return [
-        f"These ops help most on this data: {help_}." if help_ else "No op stood out as helpful.",
+        f"These ops seem to help most on this data: {help_}."
+        if help_
+        else "No op stood out as helpful.",
         f"These ops harm, or help least, and the search turned away from them: {harm}."
         if harm
         else "No op stood out as harmful.",

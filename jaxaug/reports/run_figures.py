@@ -93,7 +93,7 @@ def heat_map(ops: Sequence[str], weights: np.ndarray) -> Plot:
     axes.set_yticks(middles, names)
     for draw in (axes.hlines, axes.vlines):
         draw(np.array(starts[1:]) - 0.5, -0.5, len(ops) - 0.5, "white", linewidth=0.8)
-    axes.tick_params(length=0)
+    axes.tick_params(length=0, labelsize=min(max(320 / len(ops), 7), 9))
     axes.spines[:].set_visible(False)
     ticks = [-reach, 0, reach]
     figure.colorbar(image, bar).set_ticks(ticks, labels=[f"{2**t:.3g}×" for t in ticks])

@@ -123,8 +123,9 @@ def _config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
 
 def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if arguments.distributed or arguments.coordinator:
-        from jaxaug import cluster
+        from jaxaug import cluster, replicas
 
+        replicas.use_every_core()
         cluster.join(arguments.coordinator, arguments.processes, arguments.process_id)
     config = _config(arguments, overrides)
     if config.published:

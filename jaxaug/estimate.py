@@ -77,7 +77,7 @@ class Estimate:
 
 
 def dry_run(config: ConfigDict | Mapping[str, Any]) -> Estimate:
-    """Checks a config and prices the whole run. It trains, downloads and writes nothing.
+    """Checks a config and prices the whole run. It trains nothing.
 
     A named data set without `data.dir` is taken at its published size, and is not read.
     """

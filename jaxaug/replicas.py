@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from jaxaug import files, host
+from jaxaug import cluster, files, host
 from jaxaug.errors import InputError
 
 T = TypeVar("T")
@@ -124,7 +124,8 @@ def place(
     `parameters` is the size of the model. One small model leaves most of an accelerator idle, so
     its replicas are vmapped. Devices beyond one a replica share its `batch`, in equal parts.
     """
-    devices, hosts = jax.devices(), jax.process_count()
+    hosts = cluster.size()
+    devices = jax.devices() if hosts > 1 else jax.local_devices()
     vmapped = on_accelerator() and count > len(devices) and 0 < parameters <= _SMALL_MODEL
     least = _LEAST_CPU_SHARE if name == "auto" and hosts == 1 and not on_accelerator() else 1
     room = max(1, min(len(devices) // count, batch // least))
@@ -148,7 +149,7 @@ def place(
 
 def place_runs(runs: int, each: Placement, parameters: int) -> Placement | None:
     """Places as many whole runs side by side as there is room for, if that beats `each` alone."""
-    devices = jax.devices()
+    devices = jax.local_devices()
     small = on_accelerator() and parameters <= _SMALL_MODEL
     room = len(devices) * (max(1, _REPLICAS_THAT_FILL // each.count) if small else 1)
     count = -(-runs // -(-runs // room))

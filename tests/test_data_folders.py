@@ -11,7 +11,7 @@ from PIL import Image
 from support import PHOTOS
 
 import jaxaug
-from jaxaug.data import decode, load, scan, summary
+from jaxaug.data import cache, decode, load, scan, summary
 
 CLASSES = ("a", "b", "c")
 EACH = 12
@@ -265,6 +265,7 @@ def test_the_cache_decodes_only_what_changed(tidy, tmp_path, monkeypatch):
     updated = load(root)
     assert sorted(decoded) == [str(changed), str(root / "c" / "new.png")]
     assert_same(updated, load(shutil.copytree(root, tmp_path / "fresh")))
+    cache.load(None)  # Waits for the writes in the background.
     for path in (jaxaug.files.cache_dir() / "decoded").iterdir():
         path.write_bytes(path.read_bytes()[:100])
     assert_same(load(root), updated)

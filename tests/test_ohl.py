@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import needs_devices, tiny_config
+from support import needs_devices, quick_config
 
 from jaxaug.config import fields
 from jaxaug.config.job import Job
@@ -16,7 +16,7 @@ from jaxaug.search.plain import Plain
 
 
 def build(**overrides):
-    return Job(fields.check(tiny_config(**overrides)), None).search
+    return Job(fields.check(quick_config(**overrides)), None).search
 
 
 def rounds(search, count):

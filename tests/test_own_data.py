@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_same_run, log, tiny_config, weights
+from support import assert_same_run, log, quick_config, tiny_config, weights
 
 import jaxaug
 from jaxaug.cli import main
@@ -67,7 +67,7 @@ def test_balanced_accuracy_weighs_the_classes_that_were_seen_alike():
 def folder_config(photos, **overrides):
     fields = {"data.source": photos, "data.train_size": 192, "data.val_size": 50}
     fields |= {"search.reward": "balanced_accuracy"}
-    return tiny_config(**fields, **overrides)
+    return quick_config(**fields, **overrides)
 
 
 @pytest.fixture

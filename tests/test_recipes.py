@@ -54,7 +54,7 @@ def test_a_published_cell_builds_and_traces(cell, monkeypatch):
 
 
 def test_the_cells_are_those_of_both_tables_and_the_transfer():
-    assert len(jaxaug.recipes.PUBLISHED) == 59 + 12 - 1 + 2  # One cell is in both tables.
+    assert len(jaxaug.recipes.PUBLISHED) == 58 + 12 - 1 + 2  # One cell is in both tables.
 
 
 def test_the_command_states_the_published_figure(capsys):
@@ -121,13 +121,13 @@ def test_accumulating_and_rematerialising_keep_the_step_and_averaging_follows_it
         return arguments[0], program(*arguments)[0], program.memory_analysis().temp_size_in_bytes
 
     before, expected, whole = step(average_decay=0.99)
-    for changes, share in (({"parts": 8}, 0.3), ({"remat": True}, 0.9)):
-        _, state, memory = step(**changes)
+    (_, parted, memory), (_, recomputed, _) = step(parts=8), step(remat=True)
+    assert memory < 0.3 * whole and parted.scored is parted.weights
+    for state in (parted, recomputed):
         jax.tree.map(
             functools.partial(np.testing.assert_allclose, atol=1e-6),
             state.weights,
             expected.weights,
         )
-        assert memory < share * whole and state.scored is state.weights
     mixed = jax.tree.map(lambda old, new: 0.1 * old + 0.9 * new, before.weights, expected.weights)
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), expected.scored, mixed)

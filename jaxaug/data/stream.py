@@ -39,6 +39,8 @@ def decoded(
     import grain
 
     def read(place: int) -> np.ndarray:
+        if rows[place] < 0:
+            return np.zeros(images.shape[1:], np.uint8)
         if crops is None or not images.framing.resized_crop:
             return images.read(rows[place])
         seed, before = crops

@@ -66,6 +66,8 @@ def load(source: str) -> Pretrained:
         if name := _our_name(key, blocks):
             axes = (2, 3, 1, 0) if tensor.ndim == 4 else None  # PyTorch has the outputs first.
             arrays[name] = np.ascontiguousarray(tensor.transpose(axes), np.float32)
+        elif not key.endswith("num_batches_tracked"):
+            raise InputError(f"model.pretrained: {source} has {key}, which a plain ResNet has not.")
     return Pretrained(f"resnet{depths[0]}_imagenet", arrays)
 
 

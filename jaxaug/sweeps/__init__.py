@@ -5,10 +5,9 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
-from jaxaug import estimate, files
+from jaxaug import cluster, estimate, files
 from jaxaug.config.task import load_data, outline_data
 from jaxaug.errors import InputError
 from jaxaug.reports import sweep as sweep_report
@@ -50,7 +49,7 @@ def sweep(
     """
     if workdir is None and not dry_run:
         raise InputError("A sweep needs a workdir.")
-    if jax.distributed.is_initialized():
+    if not cluster.is_alone():
         raise InputError("A sweep uses several hosts without jax.distributed: start it on each.")
     arms = control_arms.chosen(
         controls, shuffled_rewards, equal_compute, baselines, with_validation

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
@@ -59,6 +60,7 @@ class Placement:
             )
         return jax.device_put(tree, sharding, may_alias=True)
 
+    @functools.partial(jax.jit, static_argnums=0)
     def everywhere(self, tree: T) -> T:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
         if not self.sharded:
@@ -254,10 +256,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 
-def keep_compiled_programs() -> None:
+def keep_compiled_programs(wanted: bool) -> None:
     """Turns on JAX's persistent compilation cache, unless the user has set up their own."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        from jax.experimental.compilation_cache import compilation_cache
-
+    if not cluster.is_alone() and not on_accelerator():
+        # In JAX 0.12, CPU hosts deadlock in a program that one has compiled and another has loaded.
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif wanted and jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         compilation_cache.set_cache_dir(str(files.cache_dir() / "programs"))
-        compilation_cache.reset_cache()
+    else:
+        return
+    compilation_cache.reset_cache()

@@ -31,8 +31,7 @@ class Job:
         self, asked: Settings, directory: RunDirectory | None, load: Loader = load_data
     ) -> None:
         replicas.use_every_core()
-        if asked.runtime.compilation_cache:
-            replicas.keep_compiled_programs()
+        replicas.keep_compiled_programs(asked.runtime.compilation_cache)
         self.asked, self._directory = asked, directory
         self._policy = fixed_policy.build(asked.policy)
         stored = directory.stored_config() if directory else {}

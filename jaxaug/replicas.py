@@ -165,17 +165,26 @@ def by_batch(rows: Array) -> Array:
     return jax.lax.with_sharding_constraint(rows, PartitionSpec(_BATCH)) if _divides(rows) else rows
 
 
+def over_batch(function: Callable[..., Array], batch: Array, *shared: Array) -> Array:
+    """`function(batch, *shared)`, for work on each image that the compiler could not divide."""
+    if not _divides(batch):
+        return function(batch, *shared)
+    own, whole = PartitionSpec(_BATCH), [PartitionSpec()] * len(shared)
+    return _by_share(function, in_specs=(own, *whole), out_specs=own)(batch, *shared)
+
+
 def summed_over_batch(function: Callable[..., Array], *batches: Array) -> Array:
-    """`function(*batches)`, for a sum over the batch that the compiler could not divide itself."""
+    """`function(*batches)`, for a sum over the batch that the compiler could not divide."""
     if not _divides(batches[0]):
         return function(*batches)
-    return jax.shard_map(
+    return _by_share(
         lambda *own: jax.lax.psum(function(*own), _BATCH),
         in_specs=PartitionSpec(_BATCH),
         out_specs=PartitionSpec(),
-        axis_names={_BATCH},
-        check_vma=False,
     )(*batches)
+
+
+_by_share = functools.partial(jax.shard_map, axis_names={_BATCH}, check_vma=False)
 
 
 def _divides(rows: Array) -> bool:

@@ -1,73 +1,23 @@
-"""Restates the convolutions of a traced step in the forms that a CPU runs fast.
-
-XLA moves a convolution to the layout of its fast kernel only outside loops, so inside `lax.scan`
-a gradient runs about 100 times slower (jax issue 12868). Rewriting the traced step mends that for
-any model, a user's own included. It also turns each weight gradient into matrix products over a
-few images at a time, which stay in cache and run several times faster than XLA's own form.
-"""
+"""The fastest form on a CPU of each kind of convolution, and of its two gradients."""
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
 from jaxtyping import Array, Float
 
 from jaxaug import replicas
 from jaxaug.backend import from_stored
+from jaxaug.convolutions import winograd
+from jaxaug.convolutions.blocks import padded, summed_in_blocks
 
-T = TypeVar("T")
-_BLOCK = 1 << 17  # Elements of the larger operand in one matrix product.
-
-
-def with_fast_convolutions(function: Callable[..., T], *args: Any) -> T:
-    """`function(*args)`. Differentiate inside `function`, so that the gradients are rewritten."""
-    if replicas.on_accelerator():
-        return function(*args)
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-    results = core.jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+_STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
 
 
-def _rewritten(value: Any) -> Any:
-    """Rewrites a jaxpr, or the jaxprs in an equation's parameter."""
-    if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=[_rewritten_equation(equation) for equation in value.eqns])
-    if isinstance(value, core.ClosedJaxpr):
-        return value.replace(jaxpr=_rewritten(value.jaxpr))
-    return tuple(map(_rewritten, value)) if type(value) is tuple else value
-
-
-def _rewritten_equation(equation: core.JaxprEqn) -> core.JaxprEqn:
-    if equation.primitive is not lax.conv_general_dilated_p:
-        return equation.replace(params={k: _rewritten(v) for k, v in equation.params.items()})
-    operands = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]  # type: ignore[attr-defined]
-    [call] = jax.make_jaxpr(_replacement(tuple(equation.params.items())))(*operands).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
-
-
-@functools.cache
-def _replacement(parameters: tuple[tuple[str, Any], ...]) -> Callable[[Array, Array], Array]:
-    # Under vmap, replicas take turns: XLA's grouped convolution is several times slower.
-    return jax.jit(
-        jax.custom_batching.sequential_vmap(functools.partial(_convolve, dict(parameters)))
-    )
-
-
-def _convolve(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
-    lhs_spec, rhs_spec, out_spec = parameters["dimension_numbers"]
-    lhs = lhs.transpose(lhs_spec[0], *lhs_spec[2:], lhs_spec[1])
-    rhs = rhs.transpose(*rhs_spec[2:], rhs_spec[1], rhs_spec[0])
-    result = _channels_last(parameters, lhs, rhs)
-    axes = (out_spec[0], *out_spec[2:], out_spec[1])
-    return jnp.moveaxis(result, tuple(range(result.ndim)), axes)
-
-
-def _channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
+def channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
     last, spatial = lhs.ndim - 1, range(1, lhs.ndim - 1)
     image, kernel = (0, last, *spatial), (last, last - 1, *range(last - 1))
     parameters = parameters | {"dimension_numbers": lax.ConvDimensionNumbers(image, kernel, image)}
@@ -79,11 +29,21 @@ def _channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
         and parameters["lhs_dilation"] == (1, 1)
         and parameters["feature_group_count"] == 1
     )
+    is_plain = (
+        lhs.dtype == rhs.dtype == result.dtype == jnp.float32
+        and all(parameters[name] == (1, 1) for name in _STEPS)
+        and parameters["feature_group_count"] == parameters["batch_group_count"] == 1
+    )
     if is_weight_gradient:
         images, errors = lhs.transpose(3, 1, 2, 0), rhs.transpose(2, 0, 1, 3)
         product = functools.partial(_weight_gradient, parameters, result.shape[1:3])
+        if is_plain and result.shape[1:3] == (3, 3) and winograd.pays(len(lhs), errors.shape):
+            product = functools.partial(winograd.weight_gradient, parameters["padding"])
         gradient = replicas.summed_over_batch(product, images, errors)
         return gradient.transpose(2, 0, 1, 3).astype(result.dtype)
+    if is_plain and rhs.shape[:2] == (3, 3) and winograd.pays(lhs.shape[3], result.shape):
+        convolve = functools.partial(winograd.convolve, parameters["padding"])
+        return replicas.over_batch(convolve, lhs, rhs)
     strides = parameters["lhs_dilation"]
     is_depthwise = rhs.shape[-2] == 1 and rhs.shape[-1] == lhs.shape[-1]
     if is_depthwise and strides == (1, 1) and parameters["batch_group_count"] == 1:
@@ -98,16 +58,16 @@ def _depthwise(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, r
     """A filter on each channel alone, as a weighted sum of shifted views."""
     (step_y, step_x), (tap_y, tap_x) = parameters["window_strides"], parameters["rhs_dilation"]
 
-    def weighted_sum(padded: Array, taps: Array) -> Array:
+    def weighted_sum(wide: Array, taps: Array) -> Array:
         views = (
-            padded[:, i * tap_y :: step_y, j * tap_x :: step_x][:, : shape[1], : shape[2]]
+            wide[:, i * tap_y :: step_y, j * tap_x :: step_x][:, : shape[1], : shape[2]]
             * taps[i, j]
             for i, j in itertools.product(*map(range, taps.shape[:2]))
         )
         return functools.reduce(jnp.add, views)
 
-    padded = _padded(lhs, *parameters["padding"])
-    return from_stored(weighted_sum, padded[:, : shape[1], : shape[2]], padded, rhs)
+    wide = padded(lhs, *parameters["padding"])
+    return from_stored(weighted_sum, wide[:, : shape[1], : shape[2]], wide, rhs)
 
 
 def _by_phase(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, rhs: Array) -> Array:
@@ -127,7 +87,7 @@ def _by_phase(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, rh
             return jnp.zeros((shape[0], *halves, shape[3]), lhs.dtype)
         sizes = zip(leads, halves, taps.shape, lhs.shape[1:], strict=False)
         padding = tuple((lead // 2, half + k - 1 - n - lead // 2) for lead, half, k, n in sizes)
-        return _channels_last(parameters | {"lhs_dilation": (1, 1), "padding": padding}, lhs, taps)
+        return channels_last(parameters | {"lhs_dilation": (1, 1), "padding": padding}, lhs, taps)
 
     rows = [jnp.concatenate([phase(row, 0), phase(row, 1)], axis=3) for row in (0, 1)]
     whole = jnp.stack(rows, axis=2).reshape(shape[0], 2 * halves[0], 2 * halves[1], shape[3])
@@ -141,7 +101,7 @@ def _weight_gradient(
     errors: Float[Array, "B h w O"],
 ) -> Float[Array, "tap_rows tap_columns c O"]:
     """Sums, over the batch, each tap's view of the images times the errors."""
-    batch, height, width, outputs = errors.shape
+    _, height, width, outputs = errors.shape
     groups = parameters["batch_group_count"]
     (tap_y, tap_x), (step_y, step_x) = parameters["window_strides"], parameters["rhs_dilation"]
     (top, bottom), sides = parameters["padding"]
@@ -150,7 +110,7 @@ def _weight_gradient(
     rows = images.shape[1] if shifts_errors else height
 
     def product(x: Array, e: Array) -> Array:
-        x = _padded(x, (0, 0) if shifts_errors else (top, bottom), sides)
+        x = padded(x, (0, 0) if shifts_errors else (top, bottom), sides)
         views = [
             x[:, i * tap_y :: step_y, j * tap_x :: step_x][:, :rows, :width]
             for i, j in itertools.product(range(1 if shifts_errors else taps[0]), range(taps[1]))
@@ -160,20 +120,11 @@ def _weight_gradient(
             return jnp.einsum("tpgc,pgo->tcgo", stacked, e.reshape(-1, groups, outputs // groups))
         if shifts_errors:
             shifts = (i - top for i in range(taps[0]))
-            e = jnp.concatenate([_padded(e, (s, rows - height - s), (0, 0)) for s in shifts], -1)
+            e = jnp.concatenate([padded(e, (s, rows - height - s), (0, 0)) for s in shifts], -1)
         x = jnp.concatenate(views, -1)
         return x.reshape(-1, x.shape[3]).T @ e.reshape(-1, e.shape[3])
 
-    most = max(1, _BLOCK // max(images[0].size, errors[0].size))
-    size = max(n for n in range(1, min(most, batch) + 1) if batch % n == 0)
-    blocks = [a.reshape(-1, size, *a.shape[1:]) for a in (images, errors)]
-    zeros = jnp.zeros_like(jax.eval_shape(product, images[:size], errors[:size]))
-    total = lax.scan(lambda total, block: (total + product(*block), None), zeros, blocks)[0]
+    total = summed_in_blocks(product, images, errors)
     if shifts_errors:
         return total.reshape(taps[1], -1, taps[0], outputs).transpose(2, 0, 1, 3)
     return total.reshape(*taps, -1, outputs)
-
-
-def _padded(x: Array, rows: tuple[int, int], columns: tuple[int, int]) -> Array:
-    """Pads with zeros; a negative amount crops."""
-    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)])

@@ -98,6 +98,8 @@ class Placement:
             axis_names={_REPLICAS},
             check_vma=False,
         )
+        if not spare:
+            return spread(shared, states, inputs)
         results = spread(shared, *jax.tree.map(pad, (states, inputs)))
         return jax.tree.map(lambda x: x[: self.count], results)
 
@@ -215,11 +217,13 @@ def _in_sequence(function: Update) -> Update:
 
         def one(states: Any, numbered: tuple[Array, Any]) -> tuple[Any, Any]:
             index, own = numbered
-            state, output = function(take(states, index), own)
+            pick = functools.partial(jax.lax.dynamic_index_in_dim, index=index, keepdims=False)
+            state, output = function(jax.tree.map(pick, states), own)
             # Writing back in place holds N states, where `lax.map` would hold 2N.
-            return jax.tree.map(lambda all_, x: all_.at[index].set(x), states, state), output
+            put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return jax.tree.map(put, states, state), output
 
-        return jax.lax.scan(one, states, (jnp.arange(count), inputs))
+        return jax.lax.scan(one, states, (jnp.arange(count, dtype=jnp.uint32), inputs))
 
     return run
 

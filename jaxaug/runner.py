@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxaug import classifier, cluster, files, host_loop, replicas
+from jaxaug import classifier, cluster, files, host_loop, replicas, reports
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.data import Split, summary
@@ -18,7 +18,6 @@ from jaxaug.errors import JaxaugError, RunError
 from jaxaug.host_loop import Loop, Spent
 from jaxaug.learner import Scores
 from jaxaug.models import Weights
-from jaxaug.reports import run as run_report
 from jaxaug.rundir.directory import RunDirectory, write_json
 from jaxaug.rundir.result import ITERATION, Result
 from jaxaug.search import Task
@@ -46,7 +45,7 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
                     with start(job) as loop:
                         finish(job, loop)
         if cluster.is_first() and not directory.report.exists():
-            run_report.write(directory)
+            reports.of_run(directory)
         cluster.wait_for_all()
         return Result.read(directory.result)
 
@@ -106,7 +105,7 @@ def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
     test = _score(job.task, outcome.weights, job.dataset.test)
     if cluster.is_first():
         _save_result(directory, test, loop.spent, searched, spec)  # It marks the run as finished.
-        run_report.write(directory, not in_sweep, spec)
+        reports.of_run(directory, not in_sweep, spec)
 
 
 def _save_result(

@@ -7,6 +7,7 @@ about 1e-6 of their scale.
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -46,7 +47,7 @@ def convolve(
     at_points = jnp.tensordot(_FILTER, filters.swapaxes(0, 1).reshape(-1, *filters.shape[2:]), 1)
 
     def block(x: Array) -> Array:
-        products = _to_points(_IMAGE, padding, x) @ at_points
+        products = _images_at_points(padding, x) @ at_points
         tiled = products.reshape(-1, len(x), _tiles(height), _tiles(width), filters.shape[3])
         return _from_points(tiled)[:, :height, :width]
 
@@ -57,7 +58,7 @@ def weight_gradient(
     padding: Padding, images: Float[Array, "B H W C"], errors: Float[Array, "B h w O"]
 ) -> Float[Array, "3 3 C O"]:
     def block(x: Array, e: Array) -> Array:
-        x, e = _to_points(_IMAGE, padding, x), _to_points(_OUTPUT, ((0, 0), (0, 0)), e)
+        x, e = _images_at_points(padding, x), _to_points(_OUTPUT, ((0, 0), (0, 0)), e)
         return jnp.einsum("ptc,pto->pco", x, e)
 
     total = summed_in_blocks(block, images, errors, _least_block(*errors.shape[1:]))
@@ -85,30 +86,29 @@ def _to_points(
     whole = [(low, high + -size % _SIDE) for (low, high), size in zip(padding, sizes, strict=True)]
     x = padded(x, *whole)
     for size, axis in zip(sizes, (1, 3), strict=True):
-        span = _SIDE * (_tiles(size) - 1) + 1
-
-        def mapped(x: Array, axis: int = axis, span: int = span) -> Array:
-            views = (lax.slice_in_dim(x, i, i + span, _SIDE, axis) for i in range(matrix.shape[1]))
-            return _sum(
-                lax.expand_dims(k, range(1, x.ndim + 1)) * v[None]
-                for k, v in zip(matrix.T, views, strict=True)
-            )
-
         shape = (len(matrix), *x.shape[:axis], _tiles(size), *x.shape[axis + 1 :])
-        x = from_stored(mapped, jnp.zeros(shape, x.dtype), x)
+        mixed = functools.partial(_mixed, matrix, axis, _SIDE, 0)
+        x = from_stored(mixed, lax.full_like(x, 0, shape=shape), x)
     return x.reshape(len(_FILTER), -1, x.shape[-1])
+
+
+_images_at_points = jax.jit(functools.partial(_to_points, _IMAGE), static_argnums=0)
 
 
 def _from_points(products: Float[Array, "36 B rows columns O"]) -> Float[Array, "B H W O"]:
     _, batch, rows, columns, outputs = products.shape
-
-    def mapped(x: Array) -> Array:
-        return _sum(x[i, :, None] * k[:, None] for i, k in enumerate(_OUTPUT))
-
-    across = mapped(products.reshape(len(_OUTPUT), -1, outputs))
+    mixed = functools.partial(_mixed, _OUTPUT.T, 0, len(_OUTPUT), 2)
+    across = mixed(products.reshape(len(_OUTPUT), -1, outputs))
     across = across.reshape(len(_OUTPUT), batch * rows, -1)
-    like = jnp.zeros((batch * rows, _SIDE, across.shape[2]), across.dtype)
-    return from_stored(mapped, like, across).reshape(batch, rows * _SIDE, columns * _SIDE, outputs)
+    like = lax.full_like(across, 0, shape=(1, batch * rows, _SIDE, across.shape[2]))
+    return from_stored(mixed, like, across).reshape(batch, rows * _SIDE, columns * _SIDE, outputs)
 
 
-_sum = functools.partial(functools.reduce, jnp.add)
+def _mixed(matrix: np.ndarray, axis: int, step: int, new_axis: int, x: Array) -> Array:
+    """The matrix times windows along `axis` that are `step` apart, as one pass over the result."""
+    x, terms = lax.expand_dims(x, [new_axis]), matrix.shape[1]
+    axis += axis >= new_axis
+    span = x.shape[axis] - terms + 1
+    views = (lax.slice_in_dim(x, i, i + span, step, axis) for i in range(terms))
+    weights = np.expand_dims(matrix.T, [1 + other for other in range(x.ndim) if other != new_axis])
+    return functools.reduce(lax.add, map(lax.mul, weights, views))

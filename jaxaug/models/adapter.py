@@ -56,17 +56,26 @@ def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **ex
         arguments = offered | extra | {"rngs": nnx.Rngs(key)}
         return factory(**{name: value for name, value in arguments.items() if name in accepted})
 
-    built = []
-    jax.eval_shape(lambda: built.append(build(jax.random.key(0))))
-    sample = jax.ShapeDtypeStruct((2, *image_shape), jnp.float32)
-    if isinstance(built[0], nnx.Module):
-        init, apply = _from_nnx(build)
-    elif isinstance(built[0], linen.Module):
-        init, apply = _from_linen(built[0], sample)
-    else:
-        raise InputError(f"A model is a Flax NNX or Linen module, got {type(built[0]).__name__}.")
+    # The one build that is traced gives the module's kind, its structure and its shapes.
+    found = []
 
-    weights = jax.eval_shape(lambda: init(jax.random.key(0)))
+    def outline() -> Any:
+        module = build(jax.random.key(0))
+        graph, *states = _split(module) if isinstance(module, nnx.Module) else (module,)
+        found.append(graph)
+        return states
+
+    states = jax.eval_shape(outline)
+    sample = jax.ShapeDtypeStruct((2, *image_shape), jnp.float32)
+    if states:
+        init, apply = _from_nnx(build, found[0], *states)
+        weights = Weights(_named(states[0]), _named(states[3]))
+    elif isinstance(found[0], linen.Module):
+        init, apply = _from_linen(found[0], sample)
+        weights = jax.eval_shape(lambda: init(jax.random.key(0)))
+    else:
+        raise InputError(f"A model is a Flax NNX or Linen module, got {type(found[0]).__name__}.")
+
     logits, _ = jax.eval_shape(apply, weights, sample, None)
     if logits.shape != (2, num_classes):
         raise InputError(
@@ -88,38 +97,43 @@ def _mode(module: Any, training: bool) -> dict[str, Any]:
     return {name: training == on for name, on in _MODE_ARGUMENTS.items() if name in accepted}
 
 
-def _from_nnx(build: Callable[[PRNGKeyArray], nnx.Module]) -> tuple[Callable, Callable]:
-    def split(module: nnx.Module) -> Any:
-        return nnx.split(module, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
+def _split(module: nnx.Module) -> Any:
+    return nnx.split(module, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
 
-    def named(state: nnx.State) -> dict[str, Any]:
-        return {path.removesuffix("/value"): leaf for path, leaf in trees.by_path(state).items()}
 
-    def filled(like: nnx.State, leaves: dict[str, Any]) -> nnx.State:
-        return jax.tree.unflatten(jax.tree.structure(like), [leaves[path] for path in named(like)])
+def _named(state: nnx.State) -> dict[str, Any]:
+    return {path.removesuffix("/value"): leaf for path, leaf in trees.by_path(state).items()}
 
-    graph, params, keys, counts, stats = split(nnx.eval_shape(lambda: build(jax.random.key(0))))
+
+def _filled(like: nnx.State, leaves: dict[str, Any]) -> nnx.State:
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[path] for path in _named(like)])
+
+
+def _from_nnx(
+    build: Callable[[PRNGKeyArray], nnx.Module], graph: nnx.GraphDef, *outline: nnx.State
+) -> tuple[Callable, Callable]:
+    params, keys, counts, stats = outline
 
     def init(key: PRNGKeyArray) -> Weights:
-        _, params, _, _, stats = split(build(key))
-        return Weights(named(params), named(stats))
+        _, params, _, _, stats = _split(build(key))
+        return Weights(_named(params), _named(stats))
 
     def apply(weights: Weights, inputs: Array, key: PRNGKeyArray | None) -> tuple[Array, dict]:
         base = jax.random.key(0) if key is None else key
         streams = {
             path: jax.random.split(jax.random.fold_in(base, number), like.shape)
-            for number, (path, like) in enumerate(named(keys).items())
+            for number, (path, like) in enumerate(_named(keys).items())
         }
         module = nnx.merge(
             graph,
-            filled(params, weights.params),
-            filled(keys, streams),
+            _filled(params, weights.params),
+            _filled(keys, streams),
             jax.tree.map(jnp.zeros_like, counts),
-            filled(stats, weights.stats),
+            _filled(stats, weights.stats),
         )
         module.eval() if key is None else module.train()
         logits = module(inputs, **_mode(module, key is not None))
-        after = named(split(module)[4])
+        after = _named(_split(module)[4])
         return logits.astype(jnp.float32), {path: after[path] for path in weights.stats}
 
     return init, apply

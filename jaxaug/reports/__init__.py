@@ -1,4 +1,7 @@
-"""`jaxaug.report`: pages, figures and tables, from a directory alone. Nothing here imports JAX."""
+"""`jaxaug.report`: pages, figures and tables, from a directory alone.
+
+Nothing here imports JAX, and Matplotlib loads only when a report is written.
+"""
 
 from pathlib import Path
 
@@ -6,18 +9,19 @@ from jaxaug import files
 from jaxaug.errors import InputError
 from jaxaug.rundir.directory import RunDirectory
 from jaxaug.rundir.sweep import SweepDirectory
+from jaxaug.spec.policy import PolicySpec
 
 
 def report(workdir: files.PathLike) -> Path:
     """Builds the report of a run or a sweep, finished or not. Returns its `report.html`."""
-    from jaxaug.reports import run, sweep
-
     directory = RunDirectory(workdir)
     try:
         if (swept := SweepDirectory(workdir)).manifest.exists():
+            from jaxaug.reports import sweep
+
             sweep.write(swept)
         elif directory.config.exists():
-            run.write(directory)
+            of_run(directory)
         else:
             raise InputError(f"{directory.path} is not the directory of a jaxaug run or sweep.")
     except OSError as error:
@@ -25,3 +29,10 @@ def report(workdir: files.PathLike) -> Path:
             f"Cannot write the report in {directory.path}: {error.strerror}."
         ) from None
     return directory.path / "report.html"
+
+
+def of_run(directory: RunDirectory, export: bool = True, spec: PolicySpec | None = None) -> None:
+    """`spec` spares reading the final policy again."""
+    from jaxaug.reports import run
+
+    run.write(directory, export, spec)

@@ -26,8 +26,7 @@ FAVOURED, AVOIDED = 1.25, 0.5
 _SECTIONS = ("data", "model", "train", "search", "policy")
 
 
-def write(directory: RunDirectory, export: bool = True, spec: PolicySpec | None = None) -> None:
-    """`spec` spares reading the final policy again."""
+def write(directory: RunDirectory, export: bool, spec: PolicySpec | None) -> None:
     directory.stored_config()  # Refuses what is not a run, or is of a newer format.
     config, lines = read_json(directory.config), directory.metrics.read()
     facts = read_json(directory.data) if directory.data.exists() else {}

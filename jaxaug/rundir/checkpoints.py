@@ -1,13 +1,14 @@
 """The newest whole checkpoint of a run, kept by Orbax."""
 
+import functools
+import importlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
-from jaxaug import trees
+from jaxaug import cluster, trees
 from jaxaug.errors import RunError
 
 
@@ -21,30 +22,34 @@ class Checkpoints:
     """A checkpoint is renamed into place once it is whole, and only then is the last deleted."""
 
     def __init__(self, folder: Path) -> None:
-        options = ocp.CheckpointManagerOptions(
+        self._folder = folder.resolve()
+        self.latest = (self._manager.latest_step() or 0) if cluster.as_first(folder.exists()) else 0
+
+    @functools.cached_property
+    def _manager(self) -> Any:
+        options = _orbax().CheckpointManagerOptions(
             max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
         )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
-
-    @property
-    def latest(self) -> int:
-        return self._manager.latest_step() or 0
+        return _orbax().CheckpointManager(self._folder, options=options)
 
     def save(self, checkpoint: Checkpoint) -> None:
         if checkpoint.rounds > self.latest:
             arrays = _flat(checkpoint.state, checkpoint.seconds, shared=True)
-            self._manager.save(checkpoint.rounds, args=ocp.args.StandardSave(arrays), force=True)
+            self._manager.save(
+                checkpoint.rounds, args=_orbax().args.StandardSave(arrays), force=True
+            )
+            self.latest = checkpoint.rounds
 
     def restore(self, fresh: Any) -> Checkpoint:
         """The stored state, placed on devices as `fresh` is. With none stored, `fresh` itself."""
         if not self.latest:
             return Checkpoint(0, 0.0, fresh)
-        wanted = ocp.args.StandardRestore(_flat(fresh, 0))
+        wanted = _orbax().args.StandardRestore(_flat(fresh, 0))
         try:
             arrays = self._manager.restore(self.latest, args=wanted)
         except Exception as error:  # Orbax's layers raise many kinds.
             raise RunError(
-                f"The checkpoint in {self._manager.directory} is damaged, or is of another model. "
+                f"The checkpoint in {self._folder} is damaged, or is of another model. "
                 "Put back a good copy, or delete that folder to train from the start."
             ) from error
         stored = trees.from_paths(arrays["state"], fresh)
@@ -56,7 +61,13 @@ class Checkpoints:
         return Checkpoint(self.latest, float(arrays["seconds"]), state)
 
     def close(self) -> None:
-        self._manager.close()
+        if "_manager" in vars(self):
+            self._manager.close()
+
+
+def _orbax() -> Any:
+    """Importing it takes half a second, which a new run's first step need not wait for."""
+    return importlib.import_module("orbax.checkpoint")
 
 
 def _placed(array: np.ndarray, like: jax.Array) -> jax.Array:

@@ -10,11 +10,10 @@ from collections.abc import Iterator
 import jax
 from tqdm.auto import tqdm
 
-from jaxaug import files, runner
+from jaxaug import files, reports, runner
 from jaxaug.config.job import Job
 from jaxaug.errors import BusyError, JaxaugError
 from jaxaug.host_loop import Loop
-from jaxaug.reports import run as run_report
 from jaxaug.rundir.directory import RunDirectory
 from jaxaug.rundir.sweep import SweepDirectory
 from jaxaug.sweeps.design import Design, Run
@@ -66,7 +65,7 @@ class _Executor:
             if directory.result.exists():  # A result from other data must not pass for this one's.
                 self._design.job(run, directory).finished()
                 if not directory.report.exists():
-                    run_report.write(directory, export=False)
+                    reports.of_run(directory, export=False)
             else:
                 with self._isolated(directory):
                     left = self._design.job(run, directory)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxaug import files
 from jaxaug.errors import InputError
 
 
@@ -58,6 +59,14 @@ def loose(folders: Sequence[Path], names: Sequence[str]) -> list[Member] | None:
         if all((folder / name).is_file() for name in names):
             return [Member(str(folder / name), (folder / name).read_bytes()) for name in names]
     return None
+
+
+def keep(folder: Path, names: Sequence[str], found: Sequence[Member]) -> None:
+    """Stores members for `loose` to find, if there is room."""
+    with contextlib.suppress(OSError):
+        for name, member in zip(names, found, strict=True):
+            with files.atomic_write(folder / name) as file:
+                file.write(member.data)
 
 
 def matlab(member: Member, *names: str) -> list[Any]:

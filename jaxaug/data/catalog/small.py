@@ -83,12 +83,12 @@ def digits(options: ReadOptions) -> Dataset:
 
 def cifar10(options: ReadOptions) -> Dataset:
     names = [*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin", "batches.meta.txt"]
-    return _cifar(options.folder("cifar10"), "cifar-10-binary", "cifar-10-batches-bin", names, 1)
+    return _cifar(options, "cifar10", "cifar-10-binary", "cifar-10-batches-bin", names, 1)
 
 
 def cifar100(options: ReadOptions) -> Dataset:
     names = ["train.bin", "test.bin", "fine_label_names.txt"]
-    return _cifar(options.folder("cifar100"), "cifar-100-binary", "cifar-100-binary", names, 2)
+    return _cifar(options, "cifar100", "cifar-100-binary", "cifar-100-binary", names, 2)
 
 
 def svhn(options: ReadOptions, extra: bool = False) -> Dataset:
@@ -124,12 +124,14 @@ def _dataset(folder: Path, train: Any, test: Any, names: Any, customs: dict) -> 
 
 
 def _cifar(
-    folder: Path, archive: str, unpacked: str, names: list[str], label_bytes: int
+    options: ReadOptions, name: str, archive: str, unpacked: str, names: list[str], label_bytes: int
 ) -> Dataset:
-    found = archives.loose([folder / unpacked, folder], names)
-    *train, test, classes = found or archives.members(
-        fetch(REMOTES[f"{archive}.tar.gz"], folder), names
-    )
+    folder = options.folder(name)
+    if not (found := archives.loose([folder / unpacked, folder], names)):
+        found = archives.members(fetch(REMOTES[f"{archive}.tar.gz"], folder), names)
+        if options.dir is None:  # The folder is our own, and unpacking takes seconds.
+            archives.keep(folder / unpacked, names, found)
+    *train, test, classes = found
     parts = (_cifar_records(files, label_bytes) for files in (train, [test]))
     return _dataset(folder, *parts, classes.data.decode(errors="replace").split(), CIFAR)  # type: ignore[call-arg, arg-type]
 
@@ -140,9 +142,13 @@ def _cifar_records(files: list[Member], label_bytes: int) -> tuple[np.ndarray, n
     for where, data in files:
         if not data or len(data) % size:
             raise InputError(f"{where} is truncated: it is not whole records of {size} bytes.")
-    records = np.concatenate([np.frombuffer(data, np.uint8).reshape(-1, size) for _, data in files])
-    planes = records[:, label_bytes:].reshape(-1, 3, 32, 32)
-    return np.stack([planes[:, channel] for channel in range(3)], -1), records[:, label_bytes - 1]
+    parts = [np.frombuffer(data, np.uint8).reshape(-1, size) for _, data in files]
+    images = np.empty((sum(map(len, parts)), 32 * 32, 3), np.uint8)
+    for channel, start in enumerate(range(label_bytes, size, 32 * 32)):
+        np.concatenate([part[:, start:][:, : 32 * 32] for part in parts], out=images[..., channel])
+    return images.reshape(-1, 32, 32, 3), np.concatenate(
+        [part[:, label_bytes - 1] for part in parts]
+    )
 
 
 def _idx(path: Path) -> np.ndarray:

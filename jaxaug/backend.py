@@ -1,6 +1,7 @@
 """Small array operations whose fast form differs between a CPU and an accelerator."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +9,16 @@ from jaxtyping import Array, Int, Shaped
 
 from jaxaug.replicas import on_accelerator
 
+T = TypeVar("T")
+
 
 def take(rows: Shaped[Array, "R *rest"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
     """`rows[index]`, for indices known to be in range."""
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def from_stored(function: Callable[..., Array], image: Array, *arrays: Array) -> Array:
-    """`function(*arrays)`, a result shaped like `image`, with the arrays computed once and stored.
+def from_stored(function: Callable[..., T], like: T, *arrays: Any) -> T:
+    """`function(*arrays)`, a result shaped as `like`, with the arrays computed once and stored.
 
     On a CPU, XLA otherwise fuses them into their reader, which works them out again for every
     pixel without vector instructions. JAX 0.10 drops an `optimization_barrier` before it fuses,
@@ -24,7 +27,7 @@ def from_stored(function: Callable[..., Array], image: Array, *arrays: Array) ->
     if on_accelerator():
         return function(*arrays)
     always = jax.lax.optimization_barrier(jnp.int32(1))
-    return jax.lax.switch(always, [lambda *_: image, function], *arrays)
+    return jax.lax.switch(always, [lambda *_: like, function], *arrays)
 
 
 def sums_before(counts: Int[Array, "R *rest"]) -> Int[Array, "R *rest"]:

@@ -67,9 +67,17 @@ class Placement:
             return tree
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self._mesh, PartitionSpec()))
 
+    @functools.partial(jax.jit, static_argnums=0)
     def fork(self, tree: T) -> T:
-        """N copies, along a new leading axis."""
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.count, *jnp.shape(x))), tree)
+        """N copies, along a new leading axis, placed as `update` leaves them."""
+        return self._apart(jax.tree.map(lambda x: jax.lax.broadcast(x, [self.count]), tree))
+
+    def _apart(self, tree: T) -> T:
+        """Each group keeps its own replicas or, if N does not divide, all of them."""
+        if not self.sharded:
+            return tree
+        axes = PartitionSpec() if self.count % self.groups else PartitionSpec(_REPLICAS)
+        return jax.lax.with_sharding_constraint(tree, NamedSharding(self._mesh, axes))
 
     def update(self, function: Update, shared: Any, states: T, inputs: Any) -> tuple[T, Any]:
         """Calls `function(shared, state, input) -> (state, output)` for each of the N replicas.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen
-from support import ROOT, tiny_config
+from support import ROOT, quick_config, tiny_config, weights
 
 import jaxaug
 from jaxaug import models
@@ -102,8 +102,8 @@ def test_rmsprop_is_tensorflows():
 class Unnormalised(linen.Module):
     @linen.compact
     def __call__(self, x):
-        for _ in range(4):
-            x = jnp.tanh(jnp.sin(linen.Conv(16, (3, 3))(x)) * 2)
+        for _ in range(8):
+            x = jnp.tanh(jnp.sin(linen.Conv(8, (3, 3))(x)) * 2)
         return linen.Dense(10)(x.mean((1, 2)))
 
 
@@ -121,8 +121,8 @@ def test_accumulating_and_rematerialising_keep_the_step_and_averaging_follows_it
         return arguments[0], program(*arguments)[0], program.memory_analysis().temp_size_in_bytes
 
     before, expected, whole = step(average_decay=0.99)
-    (_, parted, memory), (_, recomputed, _) = step(parts=8), step(remat=True)
-    assert memory < 0.3 * whole and parted.scored is parted.weights
+    (_, parted, memory), (_, recomputed, kept) = step(parts=8), step(remat=True)
+    assert memory < 0.3 * whole and kept < 0.6 * whole and parted.scored is parted.weights
     for state in (parted, recomputed):
         jax.tree.map(
             functools.partial(np.testing.assert_allclose, atol=1e-6),
@@ -131,3 +131,11 @@ def test_accumulating_and_rematerialising_keep_the_step_and_averaging_follows_it
         )
     mixed = jax.tree.map(lambda old, new: 0.1 * old + 0.9 * new, before.weights, expected.weights)
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), expected.scored, mixed)
+
+
+def test_rematerialising_keeps_batch_statistics_and_dropout(tmp_path):
+    for name, remat in (("kept", False), ("recomputed", True)):
+        own = {"runtime.remat": remat, "runtime.placement": "shard"}
+        jaxaug.run(quick_config("none", **own), tmp_path / name)
+    for name, array in weights(tmp_path / "kept").items():
+        np.testing.assert_allclose(weights(tmp_path / "recomputed")[name], array, atol=1e-4)

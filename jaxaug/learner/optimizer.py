@@ -26,7 +26,7 @@ class Recipe:
             none, it follows a cosine to 0.
         average_decay: Of the moving average of the weights, which is what is scored. 0 keeps none.
         parts: A batch goes through the model in this many parts, whose gradients are averaged.
-        remat: Whether to keep only the outputs of convolutions and products for the gradient.
+        remat: Whether the gradient computes activations again in place of keeping them.
     """
 
     learning_rate: float

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxaug.backend import take
 from jaxaug.convolutions import with_fast_convolutions
 from jaxaug.data.feed import Chunk
+from jaxaug.learner import remat
 from jaxaug.learner.optimizer import Recipe
 from jaxaug.learner.preprocess import Preprocess
 from jaxaug.models import Model, Weights
@@ -121,7 +122,7 @@ class Learner:
             return optax.softmax_cross_entropy(logits, targets).mean(), stats
 
         if self.recipe.remat:
-            objective = jax.checkpoint(objective, policy=jax.checkpoint_policies.dots_saveable)
+            objective = functools.partial(remat.in_segments, objective)
         return with_fast_convolutions(jax.value_and_grad(objective, has_aux=True), weights.params)
 
     def _gradient_in_parts(self, weights: Weights, key: PRNGKeyArray, *batch: Array) -> Any:

@@ -1,22 +1,26 @@
 """The child models on which a search tries its candidates before the final model is trained."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Bool, Float
 
 from jaxaug import spaces
 from jaxaug.data.feed import Chunk
 from jaxaug.errors import InputError
-from jaxaug.learner import TrainState
+from jaxaug.learner import Scores, TrainState
 from jaxaug.policies import Candidates
 from jaxaug.schema import Count, NonNegative, Positive, Record
 from jaxaug.search.base import Metrics, RoundRunner, Task, Workload
 from jaxaug.search.population import Population, Reward, healthy, rewards_of
 from jaxaug.spec.policy import Stage
+
+Results = tuple[Bool[Array, " N"], Float[Array, " N"], Scores]
+"""Whether each child is healthy, its training loss, and its validation scores."""
 
 
 class ChildOptions(Record, frozen=True):
@@ -87,14 +91,16 @@ class Children:
         self.runner, self.space, self._reward = RoundRunner(whole, count), options.table(), reward
 
     def score(self, stages: Sequence[Stage], max_draws: int = 1) -> tuple[np.ndarray, Metrics]:
-        """The reward of a child trained under each stage, NaN if it diverged, and a log line."""
+        """Trains a child under each stage, and returns them `judged`."""
         runner = self.runner
         spare = [stages[-1]] * (runner.placement.count - len(stages))
         candidates = runner.placement.put(Candidates.of(self.space, [*stages, *spare], max_draws))
-        results = runner.run(_train_children, 0, candidates, runner.population.init())
-        fit, loss, scores = jax.tree.map(lambda x: np.asarray(x)[: len(stages)], results)
-        rewards = np.where(fit, rewards_of(scores, self._reward), np.nan).astype(np.float32)
-        return rewards, summary(rewards, loss, scores.accuracy)
+        results = runner.run(_train_children, 0, candidates, self._fresh)
+        return judged(jax.tree.map(lambda x: np.asarray(x)[: len(stages)], results), self._reward)
+
+    @functools.cached_property
+    def _fresh(self) -> TrainState:
+        return self.runner.population.init()
 
     def workload(self, rounds: int) -> Workload:
         once = self.runner.workload
@@ -105,15 +111,29 @@ class Children:
 
 
 def _train_children(
+    population: Population, candidates: Candidates, fresh: TrainState, *data: Iterable[Chunk]
+) -> Results:
+    return train_and_score(population, candidates, population.placement.fork(fresh), *data)[1]
+
+
+def train_and_score(
     population: Population,
     candidates: Candidates,
-    fresh: TrainState,
+    states: TrainState,
     train: Iterable[Chunk],
     val: Iterable[Chunk],
-) -> tuple:
-    trained = population.train(population.placement.fork(fresh), candidates, train)
+) -> tuple[TrainState, Results]:
+    trained = population.train(states, candidates, train)
     scores = population.evaluate(trained.states.scored, val)
-    return population.placement.everywhere((healthy(trained, scores), trained.loss, scores))
+    results = (healthy(trained, scores), trained.loss, scores)
+    return population.placement.everywhere((trained.states, results))
+
+
+def judged(results: Results, reward: Reward) -> tuple[np.ndarray, Metrics]:
+    """Each child's reward, NaN if it diverged, and a log line."""
+    fit, loss, scores = jax.device_get(results)
+    rewards = np.where(fit, rewards_of(scores, reward), np.nan).astype(np.float32)
+    return rewards, summary(rewards, loss, scores.accuracy)
 
 
 def ranked(rewards: Float[np.ndarray, " N"]) -> np.ndarray:

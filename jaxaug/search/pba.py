@@ -16,9 +16,16 @@ from jaxaug.policies import Candidates, Policy, Schedule, from_spec
 from jaxaug.replicas import take
 from jaxaug.schema import Positive
 from jaxaug.search.base import MAX_REPLICAS, Metrics, Outcome, RoundRunner, Task
-from jaxaug.search.children import ChildOptions, child_task, ranked, summary
+from jaxaug.search.children import (
+    ChildOptions,
+    Results,
+    child_task,
+    judged,
+    ranked,
+    train_and_score,
+)
 from jaxaug.search.optimizers import evolution
-from jaxaug.search.population import Population, Reward, healthy, rewards_of
+from jaxaug.search.population import Population, Reward
 from jaxaug.spaces import Space
 from jaxaug.spec.policy import Choice, Stage
 
@@ -75,10 +82,8 @@ class Pba:
         candidates = Candidates.of(self._space, [stage(self._space, own) for own in genes])
         inputs = self._runner.placement.put((candidates, parents))
         members, results = self._runner.run(_round, index, *inputs, state.members)
-        fit, loss, scores = jax.device_get(results)
-        rewards = np.where(fit, rewards_of(scores, options.reward), np.nan).astype(np.float32)
-        metrics = summary(rewards, loss, scores.accuracy) | {"parents": parents}
-        return PbaState(members, lineages, rewards), metrics
+        rewards, metrics = judged(results, options.reward)
+        return PbaState(members, lineages, rewards), metrics | {"parents": parents}
 
     def export(self, state: PbaState) -> Outcome:
         ends = [self._task.steps_before(i + 1) / self._task.total_steps for i in range(self.rounds)]
@@ -93,13 +98,9 @@ def _round(
     candidates: Candidates,
     parents: jax.Array,
     members: TrainState,
-    train: Iterable[Chunk],
-    val: Iterable[Chunk],
-) -> tuple[TrainState, tuple]:
-    trained = population.train(take(members, parents), candidates, train)
-    scores = population.evaluate(trained.states.scored, val)
-    results = (healthy(trained, scores), trained.loss, scores)
-    return population.placement.everywhere((trained.states, results))
+    *data: Iterable[Chunk],
+) -> tuple[TrainState, Results]:
+    return train_and_score(population, candidates, take(members, parents), *data)
 
 
 def schedule(

@@ -52,13 +52,11 @@ class ProbingRunner(RoundRunner):
     def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
         assert self.val is not None
         seed = self.task.seed + 2**31  # Another order than that of training.
-        train, val = super().chunks(index)
         # One replica is compared with none, so until the last round its score is only for the log.
-        if self.placement.count == 1 and index < self.task.rounds - 1:
-            val = self.val.thinned(self._logged)
+        for_the_log = self.placement.count == 1 and index < self.task.rounds - 1
         return (
-            train,
-            val,
+            self.train.training(self.task.seed, *self.task.span(index)),
+            self.val.thinned(self._logged) if for_the_log else self.val.evaluation(),
             self.val.sample(seed, index, self._validated),
             self.train.sample(seed, index, self._probed),
         )

@@ -149,7 +149,7 @@ class Design:
 
     def _data(self, settings: Settings, largest_side: int) -> Dataset:
         """Holds one data set, which consecutive runs share."""
-        key = (settings.data, settings.runtime.stream)
+        key = (settings.data, settings.runtime.stream, bool(settings.model.pretrained))
         held = self._loaded.get(key)
         if held is None or largest_side not in (0, max(held.image_shape[:2])):
             self._loaded.clear()

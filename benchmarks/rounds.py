@@ -3,17 +3,14 @@
 python benchmarks/rounds.py overhead    # beside a bare jitted step
 python benchmarks/rounds.py memory      # the round's scratch memory, by N and I
 python benchmarks/rounds.py placements  # in sequence and vmapped
-python benchmarks/rounds.py pytorch     # beside PyTorch; needs the `peers` extra
 """
 
 import argparse
 import functools
-import os
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
 
 import jax
 import numpy as np
@@ -50,23 +47,21 @@ jaxaug.models.register("users_net", UsersNet)
 
 
 @functools.cache
-def dataset(train: int, val: int) -> jaxaug.data.Dataset:
-    images, labels = timing.photographs(train + val + 10, 32), np.arange(train + val + 10) % 10
-    parts = (np.split(array, [train, train + val]) for array in (images, labels))
-    return jaxaug.data.from_arrays(*(array for pair in zip(*parts, strict=True) for array in pair))
+def dataset(train: int, val: int, side: int = 32) -> jaxaug.data.Dataset:
+    return jaxaug.data.from_arrays(*itertools.chain(*timing.labelled(side, train, val, 10)))
+
+
+def job_for(shape: timing.Round, search: str = "ohl", **overrides: Any) -> Job:
+    config = jaxaug.make_config(dataset(*shape.sizes, shape.side), shape.model, search)
+    settings = {"data.pad": 4, "data.flip": True, "data.cutout": 16, "train.learning_rate": 0.05}
+    settings |= {"train.batch_size": shape.batch, "train.steps_per_round": shape.steps}
+    if search == "ohl":
+        settings |= {"search.num_replicas": shape.replicas, "search.space": "ohl"}
+    return Job(fields.check(fields.overridden(config, settings | overrides)), None)
 
 
 def search_for(options: argparse.Namespace, model: str, **overrides: Any) -> tuple[Task, Any]:
-    """The paper's CIFAR-10 round: one epoch for each replica, then a ninth as many to validate."""
-    images = options.steps * options.batch
-    config = jaxaug.make_config(dataset(images, images // 9), model, "ohl")
-    settings = {"data.pad": 4, "data.flip": True, "data.cutout": 16, "search.space": "ohl"}
-    settings |= {"train.batch_size": options.batch, "train.steps_per_round": options.steps}
-    settings |= {"search.num_replicas": options.replicas, "train.learning_rate": 0.05}
-    settings |= {"search.eta_theta": 0.05 * (options.replicas > 1)}
-    for path, value in (settings | overrides).items():
-        fields.override(config, path, value)
-    job = Job(fields.check(config), None)
+    job = job_for(timing.Round(model, options.replicas, options.batch, options.steps), **overrides)
     return job.task, job.search
 
 
@@ -155,28 +150,7 @@ def placements(options: argparse.Namespace) -> None:
         timing.row(model, options.replicas, *timing.rates(images, seconds), ", ".join(first))
 
 
-def pytorch(options: argparse.Namespace) -> None:
-    import torch_ohl
-
-    columns = ("jaxaug, images/s", "PyTorch OHL", "PyTorch ceiling", "÷ OHL", "÷ ceiling")
-    timing.header("Model", "N", *columns)
-    for model in options.models:
-        task, search = search_for(options, model)
-        train, val = ((s.images, s.labels.astype(np.int64)) for s in (task.train, task.val))
-        eager, compiled = (torch_ohl.Trainer(model, val, flag) for flag in (False, True))
-        ours = task.learner.model.parameters
-        assert ours == sum(parameter.numel() for parameter in eager.model.parameters())
-        shape = (options.replicas, options.batch, options.steps)
-        work = {
-            "jaxaug": whole_round(search),
-            "baseline": torch_ohl.baseline_round(eager, train, *shape),
-            "ceiling": torch_ohl.ceiling_round(compiled, train, *shape),
-        }
-        rates = timing.rates(np.prod(shape), timing.side_by_side(work, options.repeats).values())
-        timing.row(model, options.replicas, *rates, rates[0] / rates[1], rates[0] / rates[2])
-
-
-TABLES = {table.__name__: table for table in (overhead, memory, placements, pytorch)}
+TABLES = {table.__name__: table for table in (overhead, memory, placements)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

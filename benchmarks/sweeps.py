@@ -5,12 +5,12 @@ python benchmarks/sweeps.py
 
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import jax
 import msgspec
 import timing
+from timing import seconds
 
 import jaxaug
 from jaxaug.config import fields
@@ -19,12 +19,6 @@ from jaxaug.rundir.sweep import SweepDirectory
 
 CONFIG = fields.from_file(Path(__file__).parent.parent / "configs/digits_ablation.py")
 fields.overridden(CONFIG, {"search.num_replicas": 2, "runtime.progress": False})
-
-
-def seconds(function: object, *args: object, **options: object) -> float:
-    began = time.perf_counter()
-    function(*args, **options)
-    return time.perf_counter() - began
 
 
 def bare_training() -> None:

@@ -6,12 +6,36 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from sklearn.datasets import load_sample_images
 
 from jaxaug import host
+
+
+class Round(NamedTuple):
+    """A round of OHL as on CIFAR-10: each replica's steps, then a ninth as many images to score."""
+
+    model: str
+    replicas: int
+    batch: int
+    steps: int
+    side: int = 32
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Of the training and the validation split."""
+        return self.batch * self.steps, max(10, self.batch * self.steps // 9)
+
+    @property
+    def images(self) -> int:
+        return self.replicas * self.batch * self.steps
+
+
+def seconds(function: Callable[..., object], *args: object, **options: object) -> float:
+    began = time.perf_counter()
+    function(*args, **options)
+    return time.perf_counter() - began
 
 
 def side_by_side(
@@ -31,11 +55,13 @@ def side_by_side(
                 call()
                 calls += 1
             samples[name].append((time.perf_counter() - start) / calls)
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def photographs(count: int, side: int) -> np.ndarray:
     """Crops of scikit-learn's two photographs."""
+    from sklearn.datasets import load_sample_images
+
     rng = np.random.default_rng(0)
     photos = load_sample_images().images
     corners = rng.integers(0, (427 - side, 640 - side), (count, 2))
@@ -43,7 +69,15 @@ def photographs(count: int, side: int) -> np.ndarray:
     return np.stack(crops)
 
 
+def labelled(side: int, *sizes: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Splits of photographs, with labels of ten classes that mean nothing."""
+    arrays = photographs(sum(sizes), side), np.arange(sum(sizes)) % 10
+    return list(zip(*(np.split(array, np.cumsum(sizes)[:-1]) for array in arrays), strict=True))
+
+
 def describe_machine(*packages: str) -> None:
+    import jax
+
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.split(": ")[1] for line in lines if line.startswith("model name")]
@@ -67,8 +101,8 @@ def row(*cells: object) -> None:
     print("| " + " | ".join(map(_cell, cells)) + " |", flush=True)
 
 
-def rates(images: int, seconds: Iterable[float]) -> list[float]:
-    return [images / each for each in seconds]
+def rates(images: int, times: Iterable[float]) -> list[float]:
+    return [images / each for each in times]
 
 
 def _cell(value: object) -> str:

@@ -4,7 +4,9 @@ Both are channels-last, use bfloat16 on a GPU, a fused optimiser there, and cuDN
 """
 
 import copy
+import ctypes
 import random
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -20,6 +22,9 @@ from jaxaug.pillow.ops import OPS, Context
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ELEMENTS = jaxaug.spaces.get("ohl").elements()
 torch.backends.cudnn.benchmark = True
+if sys.platform == "linux":  # Reuse freed memory, as the allocators of PyTorch's tuning guide do.
+    M_TRIM_THRESHOLD, M_MMAP_MAX, mallopt = -1, -4, ctypes.CDLL(None).mallopt
+    mallopt(M_TRIM_THRESHOLD, -1), mallopt(M_MMAP_MAX, 0)
 
 
 def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
@@ -44,7 +49,7 @@ class Sum(nn.Module):
 
 
 def build(name: str) -> nn.Module:
-    """The same layers as jaxaug's model of that name, for 32 px and 10 classes."""
+    """The same layers as jaxaug's model of that name, for 10 classes. ResNet-50 is for 224 px."""
     layers: list[nn.Module]
     if name == "small":
         layers = [nn.PixelUnshuffle(2), *conv_norm(12, 32), relu()]
@@ -57,6 +62,14 @@ def build(name: str) -> nn.Module:
             stride = wide // narrow
             main = [*conv_norm(narrow, wide, 3, stride), relu(), *conv_norm(wide, wide)]
             layers += [Sum(main, conv_norm(narrow, wide, 1, 2) if stride > 1 else []), relu()]
+            narrow = wide
+    elif name == "resnet50":
+        layers, narrow = [*conv_norm(3, 64, 7, 2), relu(), nn.MaxPool2d(3, 2, 1)], 64
+        for wide in np.repeat([256, 512, 1024, 2048], [3, 4, 6, 3]).tolist():
+            stride, inner = 2 if wide == 2 * narrow else 1, wide // 4
+            main = [*conv_norm(narrow, inner, 1), relu(), *conv_norm(inner, inner, 3, stride)]
+            shortcut = conv_norm(narrow, wide, 1, stride) if wide > narrow else []
+            layers += [Sum([*main, relu(), *conv_norm(inner, wide, 1)], shortcut), relu()]
             narrow = wide
     else:
         depth, widen = map(int, name.split("-")[1:])
@@ -84,6 +97,7 @@ class Trainer:
         self.val = [torch.from_numpy(array).to(DEVICE) for array in val]
         mode = "reduce-overhead" if DEVICE.type == "cuda" else "default"  # CUDA graphs
         self.loss = torch.compile(self._loss, mode=mode, dynamic=False) if compiled else self._loss
+        self.parameters = sum(parameter.numel() for parameter in self.model.parameters())
 
     def _logits(self, images: torch.Tensor, keep: torch.Tensor | float = 1.0) -> torch.Tensor:
         inputs = ((images.float() - 120) / 64 * keep).permute(0, 3, 1, 2)
@@ -150,6 +164,7 @@ def baseline_round(
         persistent_workers=True,
         pin_memory=DEVICE.type == "cuda",
         prefetch_factor=4,
+        multiprocessing_context="fork",
     )
     theta = torch.zeros(36 * 36, requires_grad=True)
     adam = torch.optim.Adam([theta], 0.05, (0.5, 0.999))

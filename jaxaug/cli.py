@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import gc
 import inspect
 import sys
 from collections.abc import Sequence
@@ -77,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(20_000)  # Importing and tracing make many objects, and little garbage.
     try:
         arguments, rest = _parser().parse_known_args(argv)
         arguments.action(arguments, _overrides(rest))

@@ -1,6 +1,6 @@
 """Rematerialisation for any model: it is traced, and cut into segments where little is live.
 
-The gradient keeps only what passes between segments, and runs each segment again when it gets there.
+The gradient keeps only what passes between segments, and runs each again when it gets there.
 With √n segments for n layers, memory grows as √n (Chen et al., arXiv 1604.06174).
 """
 

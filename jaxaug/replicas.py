@@ -284,6 +284,7 @@ def keep_compiled_programs(wanted: bool) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
     elif wanted and jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         compilation_cache.set_cache_dir(str(files.cache_dir() / "programs"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     else:
         return
     compilation_cache.reset_cache()

@@ -12,6 +12,7 @@ _CACHE = tempfile.TemporaryDirectory(prefix="jaxaug-tests-")
 os.environ["JAXAUG_CACHE"] = _CACHE.name
 # Workers inherit this, and so share their compiled programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_CACHE.name}/programs")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 
 @pytest.fixture(scope="session")

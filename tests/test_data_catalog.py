@@ -101,14 +101,17 @@ def test_a_download_is_checksummed_shows_progress_and_leaves_nothing_half_writte
     assert_holds_the_images(load("cifar10", val_size=0))
     assert "100%" in capsys.readouterr().err
     (server / name).unlink()
+    assert {path.name for path in folder.iterdir()} == {name, "cifar-10-batches-bin"}
+    (folder / name).unlink()
+    assert_holds_the_images(load("cifar10", val_size=0))
     assert load("cifar10").class_names == tuple("abcdefghij")
-    assert [path.name for path in folder.iterdir()] == [name]
 
 
 def test_an_archive_on_disk_loads_with_an_empty_cache_and_no_tensorflow(tmp_path):
     archive = tmp_path / "cifar-10-binary.tar.gz"
     archive.write_bytes(cifar10_archive())
     assert_holds_the_images(load("cifar10", dir=tmp_path, val_size=0))
+    assert not (tmp_path / "cifar-10-batches-bin").exists()
     code = """
 import sys, jaxaug
 size = len(jaxaug.data.load(sys.argv[1]).test)

@@ -12,9 +12,11 @@ from support import PHOTOS, needs_cifar, tiny_config, weights
 
 import jaxaug
 from jaxaug import models
+from jaxaug.config.task import load_data
 from jaxaug.learner import Learner, Preprocess, Recipe
 from jaxaug.models import dual_path, efficientnet, noise, pyramidnet, shake_shake
 from jaxaug.models.layers import Layers
+from jaxaug.sweeps.design import Design
 
 KEY = jax.random.key(0)
 
@@ -181,6 +183,18 @@ def test_a_run_starts_from_a_files_weights_with_a_new_head(tmp_path, monkeypatch
     np.testing.assert_allclose(trained["params/stem/conv/kernel"], grey, atol=1e-4)
     assert trained["params/head/kernel"].shape == (64, 10)
     assert jaxaug.load_model(tmp_path / "run").predict(PHOTOS[0]) in "0123456789"
+
+    # In a sweep, each arm has the image size that it would have alone.
+    for number, label in enumerate("ab" * 4):
+        (tmp_path / "photos" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(PHOTOS[0][number:][:200, :200]).save(
+            tmp_path / f"photos/{label}/{number}.png"
+        )
+    config = jaxaug.make_config(data=tmp_path / "photos", search="none")
+    grid = {"model.pretrained": [None, str(own["model.pretrained"])]}
+    design = Design(config, grid, 1, {}, load_data)
+    small, large = (design.job(run, None).dataset.image_shape[0] for run in design.runs)
+    assert small < large
 
     (tmp_path / "not.safetensors").write_text("weights")
     for fields, message in (

@@ -82,6 +82,7 @@ class Policy(_Exportable):
         choices = _categorical(bits[..., 0], self.weights)
         return self._plan(bits, choices, height, width), choices
 
+    @functools.partial(jax.jit, static_argnums=(3, 4))
     def plan_for(
         self, key: PRNGKeyArray, choices: Int[ArrayLike, "B draws"], height: int, width: int
     ) -> Plan:

@@ -47,7 +47,10 @@ class Tpe:
                     optuna.create_trial(params=params, distributions=space, value=value)
                 )
             self._told = history
-            self._study.sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True)
+            sampler: Any = optuna.samplers.TPESampler(seed=seed, multivariate=True)
+            # Inferring the space from every earlier trial would take longer than proposing.
+            sampler.infer_relative_search_space = lambda *_: dict(sorted(space.items()))
+            self._study.sampler = sampler
             trial = self._study.ask(space)
             # The sampler ignores a failed trial. This one is added again once it has a value.
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)

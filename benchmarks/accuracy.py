@@ -3,14 +3,13 @@
 python benchmarks/accuracy.py runs/accuracy --minutes 60
 python benchmarks/accuracy.py runs/short --minutes 10 --set train.epochs=30
 
-The same command goes on where it stopped. When the time is up, the round under way is finished and
-kept. The table shows test errors only, and nothing is chosen by them.
+The same command goes on where it stopped. Every round that has finished is kept, and a compilation
+that is under way runs to its end. The table shows test errors only, and nothing is chosen by them.
 """
 
-import _thread
 import argparse
 import contextlib
-import threading
+import signal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,16 +48,16 @@ ARMS = {
 
 
 def train(options: argparse.Namespace, changes: dict[str, str]) -> None:
-    alarm = threading.Timer(60 * options.minutes, _thread.interrupt_main)  # As Ctrl-C.
+    signal.signal(signal.SIGALRM, signal.default_int_handler)  # The alarm acts as Ctrl-C.
     with contextlib.suppress(KeyboardInterrupt):
-        alarm.start()
+        signal.alarm(max(1, round(60 * options.minutes)))
         try:
             for name, arm in ARMS.items():
                 config = fields.from_file(f"{CONFIGS}/{arm.config}")
                 own = arm.fields | {"data.dir": options.data_dir, "seed": options.seed} | changes
                 jaxaug.run(fields.overridden(config, own), options.workdir / name)
         finally:
-            alarm.cancel()
+            signal.alarm(0)
 
 
 def cells(arm: Arm, directory: RunDirectory, shortened: bool) -> tuple[object, ...]:

@@ -16,6 +16,7 @@ from jaxaug import policies, replicas
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.config.task import outline_data
+from jaxaug.convolutions import winograd
 from jaxaug.learner import Learner
 from jaxaug.models import Model
 from jaxaug.rundir.result import ITERATION
@@ -25,6 +26,7 @@ from jaxaug.search.base import Workload
 # each layer's output is written or read about this many times over both passes.
 _SHARE_OF_PEAK = 0.75
 _PASSES_OVER_ACTIVATIONS = 14
+_USUAL_BATCH = 128
 _KEPT_COPIES = 3
 
 
@@ -100,8 +102,9 @@ def _priced(workload: Workload, trained: int) -> Estimate:
     forward, dtype = forward_pass(model, shape), task.architecture.dtype
     placement = task.place(count)
     flops, bandwidth = _device_rates(dtype)
+    arithmetic = forward.flops - (0 if replicas.on_accelerator() else forward.saved)
     each = (
-        3 * forward.flops / (_SHARE_OF_PEAK * flops)
+        3 * arithmetic / (_SHARE_OF_PEAK * flops)
         + _PASSES_OVER_ACTIVATIONS * forward.bytes / bandwidth
     )
     in_turn = -(-count // placement.groups)
@@ -125,6 +128,8 @@ def _priced(workload: Workload, trained: int) -> Estimate:
 class _Pass(NamedTuple):
     flops: float
     bytes: float
+    saved: float
+    """The part of `flops` that Winograd's method spares a CPU."""
 
 
 @functools.cache
@@ -133,7 +138,7 @@ def forward_pass(model: Model, shape: tuple[int, ...]) -> _Pass:
     weights = jax.eval_shape(lambda: model.init(jax.random.key(0)))
     images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
     layers = list(_layers(jax.make_jaxpr(model.apply)(weights, images, None).jaxpr))
-    return _Pass(sum(x.flops for x in layers) / 2, sum(x.bytes for x in layers) / 2)
+    return _Pass(*(sum(layer[field] for layer in layers) / 2 for field in range(3)))
 
 
 def _layers(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[_Pass]:
@@ -141,12 +146,16 @@ def _layers(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[_Pass]:
         for inner in core.jaxprs_in_params(equation.params):
             yield from _layers(inner, times * equation.params.get("length", 1))
         if (name := equation.primitive.name) in ("conv_general_dilated", "dot_general"):
-            kernel, output = equation.invars[1].aval, equation.outvars[0].aval
+            kernel: Any = equation.invars[1].aval
+            output: Any = equation.outvars[0].aval
             axes = equation.params["dimension_numbers"]
             summed = axes[0][1] if name == "dot_general" else axes.rhs_spec[1:]
-            terms = math.prod(kernel.shape[axis] for axis in summed)  # type: ignore[attr-defined]
-            size = times * output.size  # type: ignore[attr-defined]
-            yield _Pass(2 * terms * size, size * output.dtype.itemsize)  # type: ignore[attr-defined]
+            terms = math.prod(kernel.shape[axis] for axis in summed)
+            size = times * output.size
+            flops, cost = 2 * terms * size, 1.0
+            if kernel.shape[:-2] == (3, 3) and equation.params.get("window_strides") == (1, 1):
+                cost = min(1, winograd.cost(kernel.shape[2], (_USUAL_BATCH, *output.shape[1:])))
+            yield _Pass(flops, size * output.dtype.itemsize, (1 - cost) * flops)
 
 
 def _state_bytes(learner: Learner) -> int:

@@ -37,11 +37,11 @@ def channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
     if is_weight_gradient:
         images, errors = lhs.transpose(3, 1, 2, 0), rhs.transpose(2, 0, 1, 3)
         product = functools.partial(_weight_gradient, parameters, result.shape[1:3])
-        if is_plain and result.shape[1:3] == (3, 3) and winograd.pays(len(lhs), errors.shape):
+        if is_plain and result.shape[1:3] == (3, 3) and winograd.cost(len(lhs), errors.shape) < 1:
             product = functools.partial(winograd.weight_gradient, parameters["padding"])
         gradient = replicas.summed_over_batch(product, images, errors)
         return gradient.transpose(2, 0, 1, 3).astype(result.dtype)
-    if is_plain and rhs.shape[:2] == (3, 3) and winograd.pays(lhs.shape[3], result.shape):
+    if is_plain and rhs.shape[:2] == (3, 3) and winograd.cost(lhs.shape[3], result.shape) < 1:
         convolve = functools.partial(winograd.convolve, parameters["padding"])
         return replicas.over_batch(convolve, lhs, rhs)
     strides = parameters["lhs_dilation"]

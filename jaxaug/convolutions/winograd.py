@@ -32,12 +32,13 @@ _FILTER = np.kron(_at_points(_TAPS), _at_points(_TAPS)).astype(np.float32)
 _IMAGE = np.linalg.inv(_at_points(_SIDE + _TAPS - 1)).T.astype(np.float32)
 
 
-def pays(inputs: int, result: tuple[int, ...]) -> bool:
-    """Whether a layer of so many input channels, with a result of this shape, gains by it."""
+def cost(inputs: int, result: tuple[int, ...]) -> float:
+    """The time of a layer with so many input channels and this result, over the direct sum's."""
     batch, height, width, outputs = result
     tiles, filters = batch * _tiles(height) * _tiles(width), inputs * outputs
     each = len(_FILTER) * filters + _COST_OF_A_TILES_CHANNEL * (inputs + outputs)
-    return tiles * each + _COST_OF_A_FILTER * filters < batch * height * width * _TAPS**2 * filters
+    direct = batch * height * width * _TAPS**2 * filters
+    return (tiles * each + _COST_OF_A_FILTER * filters) / max(direct, 1)
 
 
 def convolve(

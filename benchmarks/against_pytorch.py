@@ -88,16 +88,17 @@ def _take_turn() -> float:
 
 @contextlib.contextmanager
 def contenders(
-    wanted: list[tuple[str, Round]], meanwhile: Callable[[], object]
+    wanted: list[tuple[str, Round]], meanwhile: list[Callable[[], object]]
 ) -> Iterator[dict[tuple[str, Round], futures.Executor]]:
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         own = {key: stack.enter_context(futures.ProcessPoolExecutor(1, spawn)) for key in wanted}
         with futures.ThreadPoolExecutor(host.cores()) as threads:
-            other = threads.submit(meanwhile)
+            others = [threads.submit(work) for work in meanwhile]
             sizes = threads.map(lambda key: own[key].submit(prepare, *key).result(), wanted)
             models = set(zip((shape.model for _, shape in wanted), sizes, strict=True))
-            other.result()
+            for other in others:
+                other.result()
         assert len(models) == len(dict(models)), f"The two libraries' models differ: {models}"
         yield own
 
@@ -127,6 +128,11 @@ def _verdict(aims: dict[str, bool], judged: bool) -> str:
     return "; ".join(f"{aim}: {'met' if met else '**missed**'}" for aim, met in aims.items())
 
 
+def _round(text: str) -> Round:
+    model, *sizes = text.split(",")
+    return Round(model, *map(int, sizes))
+
+
 def main(options: argparse.Namespace, folder: Path) -> None:
     import jax
 
@@ -135,15 +141,18 @@ def main(options: argparse.Namespace, folder: Path) -> None:
     if options.rehearse:
         rows = [row._replace(shape=row.shape._replace(batch=2, steps=5)) for row in rows]
         step = step._replace(batch=2, steps=5)
-    rows = [row for row in rows if row.shape.model in (options.models or row.shape.model)]
+    if options.rounds:
+        rows, as_gpu = [Row(shape, baseline=0) for shape in options.rounds], False
     groups = {row.shape: ["jaxaug", *row.peers] for row in rows}
     groups |= {step: ["augmented", "bare"]} if as_gpu else {}
-    data = waits.npz(folder, 60_000)
-    start = functools.partial(waits.until_first_step, folder, f"--data={data}")
+    data = f"--data={waits.npz(folder, 60_000)}"
+    start = functools.partial(waits.until_first_step, folder, data)
 
     timing.describe_machine("flax", "torch")
     wanted = [(name, shape) for shape, names in groups.items() for name in names]
-    with contenders(wanted[::-1], meanwhile=start) as processes:  # The slowest to compile first.
+    with contenders(
+        wanted[::-1], [] if options.rounds else [start]
+    ) as processes:  # The slowest to compile first.
         print(f"Compiled in {time.monotonic() - began:.0f} s.")
         peers = ("Baseline", "Ceiling", "÷ baseline", "÷ ceiling")
         timing.header("Model", "N", "B", "I", "jaxaug, images/s", *peers, "Target")
@@ -151,6 +160,8 @@ def main(options: argparse.Namespace, folder: Path) -> None:
             seconds = in_turns({name: processes[name, shape] for name in names}, options.repeats)
             if row:
                 report(row, seconds, judged)
+    if options.rounds:
+        return
     timing.header("What", "Measured", "Target")
     if as_gpu:
         share = 1 - seconds["bare"] / seconds["augmented"]
@@ -169,7 +180,7 @@ def main(options: argparse.Namespace, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true")
-    parser.add_argument("--models", nargs="+", help="only the rows of these")
+    parser.add_argument("--rounds", nargs="+", type=_round, help="other rows, as MODEL,N,B,I")
     parser.add_argument("--repeats", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
         main(parser.parse_args(), Path(scratch))

@@ -19,13 +19,13 @@ import timing
 from flax import linen
 
 import jaxaug
-from jaxaug import replicas
+from jaxaug import hardware
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.search import Task
 from jaxaug.search.ohl import Ohl, ohl_round
 
-replicas.use_every_core()  # As `jaxaug.run` does.
+hardware.use_every_core()  # As `jaxaug.run` does.
 ON_CPU = jax.default_backend() == "cpu"
 
 

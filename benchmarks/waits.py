@@ -189,9 +189,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=TABLES)
     tables = [TABLES[name] for name in parser.parse_args().tables]
-    from jaxaug import replicas
+    from jaxaug import hardware
 
-    replicas.use_every_core()
+    hardware.use_every_core()
     timing.describe_machine("flax", "pillow")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["JAXAUG_CACHE"] = f"{scratch}/cache"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxaug.replicas import on_accelerator
+from jaxaug.hardware import on_accelerator
 
 T = TypeVar("T")
 

@@ -125,9 +125,9 @@ def _config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
 
 def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if arguments.distributed or arguments.coordinator:
-        from jaxaug import cluster, replicas
+        from jaxaug import cluster, hardware
 
-        replicas.use_every_core()
+        hardware.use_every_core()
         cluster.join(arguments.coordinator, arguments.processes, arguments.process_id)
     config = _config(arguments, overrides)
     if config.published:

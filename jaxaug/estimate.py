@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend import core
 from ml_collections import ConfigDict
 
-from jaxaug import policies, replicas
+from jaxaug import hardware, policies
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.config.task import outline_data
@@ -66,7 +66,7 @@ class Estimate:
             f"{images / ITERATION:>12,.0f} iterations at batch {ITERATION:,}"
             for name, images in rows.items()
         ]
-        devices = replicas.describe_devices()
+        devices = hardware.describe_devices()
         return "\n".join(
             [
                 *[f"{self.runs:,} runs are left to finish."] * (self.runs != 1),
@@ -102,7 +102,7 @@ def _priced(workload: Workload, trained: int) -> Estimate:
     forward, dtype = forward_pass(model, shape), task.architecture.dtype
     placement = task.place(count)
     flops, bandwidth = _device_rates(dtype)
-    arithmetic = forward.flops - (0 if replicas.on_accelerator() else forward.saved)
+    arithmetic = forward.flops - (0 if hardware.on_accelerator() else forward.saved)
     each = (
         3 * arithmetic / (_SHARE_OF_PEAK * flops)
         + _PASSES_OVER_ACTIVATIONS * forward.bytes / bandwidth
@@ -114,14 +114,14 @@ def _priced(workload: Workload, trained: int) -> Estimate:
         in_turn
         / count
         / placement.split
-        * (1 if replicas.on_accelerator() else len(placement.devices))
+        * (1 if hardware.on_accelerator() else len(placement.devices))
     )
 
     pixels = (len(task.train) + len(task.val or ())) * math.prod(shape)
     at_once = in_turn if placement.vmapped else 1
     activations = _KEPT_COPIES * forward.bytes * task.part_size * at_once / placement.split
     states = (2 * in_turn + 3) * _state_bytes(task.learner)
-    memory = states + activations + (pixels if pixels <= replicas.memory_for_data() else 0)
+    memory = states + activations + (pixels if pixels <= hardware.memory_for_data() else 0)
     return Estimate(trained, 0, workload.images_scored, seconds, int(memory))
 
 
@@ -166,7 +166,7 @@ def _state_bytes(learner: Learner) -> int:
 @functools.cache
 def _device_rates(dtype: str) -> tuple[float, float]:
     """Operations a second in a matrix product, and bytes a second in a sum."""
-    side, count = (8192, 1 << 27) if replicas.on_accelerator() else (1024, 1 << 22)
+    side, count = (8192, 1 << 27) if hardware.on_accelerator() else (1024, 1 << 22)
     matrix, vector = jnp.ones((side, side), dtype), jnp.ones(count)
     product, total = _fastest(lambda: matrix @ matrix), _fastest(lambda: vector + vector)
     return 2 * side**3 / product, 2 * vector.nbytes / total

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image, ImageDraw, ImageFont
 
-from jaxaug import data, files, policies, replicas, spaces
+from jaxaug import data, files, hardware, policies, spaces
 from jaxaug.config import fields, fixed_policy
 from jaxaug.config.task import load_data
 from jaxaug.data import folder, scan
@@ -41,7 +41,7 @@ def write(
     if file_format not in ("PNG", "JPEG", "WEBP"):
         raise InputError(f"{out} must end in .png, .jpg or .webp.")
     settings = fields.check(config)
-    replicas.keep_compiled_programs(settings.runtime.compilation_cache)
+    hardware.keep_compiled_programs(settings.runtime.compilation_cache)
     subject = spaces.get(space) if space else fixed_policy.build(settings.policy)
     sheet = contact_sheet(_examples(settings, rows, seed), subject, columns, seed)
     try:

@@ -1,21 +1,19 @@
-"""Where replicas run. This and `cluster.py` are the modules that know about devices."""
+"""Where replicas run, and how a replica's devices share its batch."""
 
-import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from jaxaug import cluster, files, host
+from jaxaug import cluster
 from jaxaug.errors import InputError
+from jaxaug.hardware import on_accelerator
 
 T = TypeVar("T")
 PlacementName = Literal["auto", "sequence", "vmap", "shard"]
@@ -24,7 +22,6 @@ Update = Callable[..., tuple[Any, Any]]
 _REPLICAS, _BATCH = "replicas", "batch"
 _SMALL_MODEL = 1_000_000
 _REPLICAS_THAT_FILL = 32
-_MOST_CPU_DEVICES = 16
 _LEAST_CPU_SHARE = 32  # Images of a batch. With fewer, a core mostly waits for the others.
 
 
@@ -234,57 +231,3 @@ def _in_sequence(function: Update) -> Update:
         return jax.lax.scan(one, states, (jnp.arange(count, dtype=jnp.uint32), inputs))
 
     return run
-
-
-def use_every_core() -> None:
-    """Makes each CPU core a device, which trains replicas faster than cores that share one.
-
-    JAX allows this only before its first computation. A number that the user chose is kept.
-    """
-    flags = os.environ.get("XLA_FLAGS", "")
-    if "device_count" in flags or jax.config.jax_num_cpu_devices > 0:  # type: ignore[attr-defined]
-        return
-    with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", min(host.cores(), _MOST_CPU_DEVICES))
-        # XLA would warn, and then end the process, when one core waits long for another's replicas.
-        for event in ("warn_stuck", "terminate"):
-            flags = f"--xla_cpu_collective_call_{event}_timeout_seconds={7 * 24 * 3600} {flags}"
-        os.environ["XLA_FLAGS"] = flags
-
-
-def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
-
-
-def has_fast_bfloat16() -> bool:
-    """True of TPUs, and of GPUs from Ampere on. Colab's T4 is older, and would emulate it."""
-    capability = str(getattr(jax.local_devices()[0], "compute_capability", "8"))
-    return on_accelerator() and not capability.startswith(("5.", "6.", "7."))
-
-
-def memory_for_data() -> int:
-    """The bytes of images that may stay in memory: a quarter of the device's, or of the host's."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return min(stats.get("bytes_limit", host.memory()), host.memory()) // 4
-
-
-def describe_devices() -> list[str]:
-    return [device.device_kind for device in jax.devices()]
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("RESOURCE_EXHAUSTED", "Out of memory")
-    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
-
-
-def keep_compiled_programs(wanted: bool) -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set up their own."""
-    if not cluster.is_alone() and not on_accelerator():
-        # In JAX 0.12, CPU hosts deadlock in a program that one has compiled and another has loaded.
-        jax.config.update("jax_enable_compilation_cache", False)
-    elif wanted and jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        compilation_cache.set_cache_dir(str(files.cache_dir() / "programs"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    else:
-        return
-    compilation_cache.reset_cache()

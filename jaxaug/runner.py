@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxaug import classifier, cluster, files, host_loop, replicas, reports
+from jaxaug import classifier, cluster, files, hardware, host_loop, replicas, reports
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.data import Split, summary
@@ -169,7 +169,7 @@ def faults_explained(directory: RunDirectory) -> Iterator[None]:
                 f"The disk is full. Free some space for {directory.path} and run the same command "
                 "again; it resumes from the last checkpoint."
             ) from error
-        if replicas.is_out_of_memory(error):
+        if hardware.is_out_of_memory(error):
             raise RunError(
                 "The device ran out of memory. Lower train.batch_size, search.num_replicas or "
                 "model.width, raise train.accumulate, or set runtime.remat."

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from jaxaug import replicas
+from jaxaug import hardware
 from jaxaug.config import fields
 from jaxaug.config.settings import Model, Settings
 from jaxaug.data import Dataset
@@ -18,7 +18,7 @@ T = TypeVar("T", bound=msgspec.Struct)
 def resolve(settings: Settings, dataset: Dataset) -> Settings:
     """Fills the fields that are `None`, and checks the settings against the data."""
     size, customs = len(dataset.train), dataset.customs
-    accelerated = replicas.on_accelerator()
+    accelerated = hardware.on_accelerator()
     # Unless a data set is known, nothing is assumed to keep its labels true.
     data = _filled(
         settings.data,
@@ -29,7 +29,7 @@ def resolve(settings: Settings, dataset: Dataset) -> Settings:
     model = _filled(
         _as_pretrained(settings.model),
         name="resnet18" if accelerated and min(dataset.image_shape[:2]) >= 28 else "small",
-        dtype="bfloat16" if replicas.has_fast_bfloat16() else "float32",
+        dtype="bfloat16" if hardware.has_fast_bfloat16() else "float32",
     )
     batch = settings.train.batch_size or _batch_size(size, 256 if accelerated else 128)
     if batch % (parts := settings.train.accumulate):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jaxaug
-from jaxaug import cluster, replicas
+from jaxaug import cluster, hardware
 from jaxaug import search as searches
 from jaxaug.config import automatic, fields, fixed_policy, identity
 from jaxaug.config.settings import Settings
@@ -30,8 +30,8 @@ class Job:
     def __init__(
         self, asked: Settings, directory: RunDirectory | None, load: Loader = load_data
     ) -> None:
-        replicas.use_every_core()
-        replicas.keep_compiled_programs(asked.runtime.compilation_cache)
+        hardware.use_every_core()
+        hardware.keep_compiled_programs(asked.runtime.compilation_cache)
         self.asked, self._directory = asked, directory
         self._policy = fixed_policy.build(asked.policy)
         stored = directory.stored_config() if directory else {}
@@ -113,4 +113,4 @@ def _environment() -> dict[str, Any]:
     packages = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
     versions = {"jaxaug": jaxaug.__version__, "python": platform.python_version()}
     versions |= {name: importlib.metadata.version(name) for name in packages}
-    return {"versions": versions, "devices": replicas.describe_devices()}
+    return {"versions": versions, "devices": hardware.describe_devices()}

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from jaxaug import data, replicas
+from jaxaug import data, hardware
 from jaxaug.config.settings import Settings
 from jaxaug.learner import Learner, Preprocess, Recipe
 from jaxaug.models import pretrained
@@ -24,12 +24,12 @@ def load_data(
     for name in ("pad", "flip", "cutout"):
         del options[name]
     small, large = (128, 224) if settings.model.pretrained else (64, 128)
-    usual_side = large if replicas.on_accelerator() else small
+    usual_side = large if hardware.on_accelerator() else small
     return data.load(
         **options,
         outline=outline,
         largest_side=largest_side or usual_side,
-        memory=0 if settings.runtime.stream else replicas.memory_for_data(),
+        memory=0 if settings.runtime.stream else hardware.memory_for_data(),
         progress=settings.runtime.progress,
     )
 
@@ -84,7 +84,7 @@ def make_task(
         train.steps_per_round,
         settings.seed,
         settings.runtime.placement,
-        settings.runtime.stream or pixels > replicas.memory_for_data(),
+        settings.runtime.stream or pixels > hardware.memory_for_data(),
         architecture,
         settings.data.split_seed,
     )

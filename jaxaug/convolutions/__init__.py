@@ -15,7 +15,7 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from jaxaug import replicas
+from jaxaug import hardware
 from jaxaug.convolutions.forms import channels_last
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 def with_fast_convolutions(function: Callable[..., T], *args: Any) -> T:
     """`function(*args)`. Differentiate inside `function`, so that the gradients are rewritten."""
-    if replicas.on_accelerator():
+    if hardware.on_accelerator():
         return function(*args)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     results = core.jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))

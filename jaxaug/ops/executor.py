@@ -15,10 +15,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
 from jaxaug.backend import take
+from jaxaug.hardware import on_accelerator
 from jaxaug.ops import affine
 from jaxaug.ops.builtin import IDENTITY
 from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend, look_up
-from jaxaug.replicas import on_accelerator
 from jaxaug.spec.policy import Sampling, luma
 from jaxaug.trees import static
 

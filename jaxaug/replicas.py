@@ -67,10 +67,7 @@ class Placement:
     @functools.partial(jax.jit, static_argnums=0)
     def fork(self, tree: T) -> T:
         """N copies, along a new leading axis, placed as `update` leaves them."""
-        return self._apart(jax.tree.map(lambda x: jax.lax.broadcast(x, [self.count]), tree))
-
-    def _apart(self, tree: T) -> T:
-        """Each group keeps its own replicas or, if N does not divide, all of them."""
+        tree = jax.tree.map(lambda x: jax.lax.broadcast(x, [self.count]), tree)
         if not self.sharded:
             return tree
         axes = PartitionSpec() if self.count % self.groups else PartitionSpec(_REPLICAS)

@@ -102,7 +102,7 @@ def test_rmsprop_is_tensorflows():
 class Unnormalised(linen.Module):
     @linen.compact
     def __call__(self, x):
-        for _ in range(8):
+        for _ in range(16):
             x = jnp.tanh(jnp.sin(linen.Conv(8, (3, 3))(x)) * 2)
         return linen.Dense(10)(x.mean((1, 2)))
 

@@ -1,8 +1,8 @@
 """3×3 layers by Winograd's F(4×4, 3×3) (Lavin and Gray, arXiv 1509.09308), on a CPU.
 
 A 6×6 tile of the image and the filter are each mapped to 36 points, at which they only multiply.
-That gives 4×4 outputs for 36 products in place of 144. Results differ from the direct sum by
-about 1e-6 of their scale.
+That gives 4×4 outputs for 36 products in place of 144. Results differ from the direct sum by a
+few millionths of their scale.
 """
 
 import functools

@@ -23,7 +23,11 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
-        self.latest = (self._manager.latest_step() or 0) if cluster.as_first(folder.exists()) else 0
+        self._in_use = cluster.as_first(folder.exists())
+
+    @property
+    def latest(self) -> int:
+        return (self._in_use and self._manager.latest_step()) or 0
 
     @functools.cached_property
     def _manager(self) -> Any:
@@ -34,11 +38,11 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         if checkpoint.rounds > self.latest:
+            self._in_use = True
             arrays = _flat(checkpoint.state, checkpoint.seconds, shared=True)
             self._manager.save(
                 checkpoint.rounds, args=_orbax().args.StandardSave(arrays), force=True
             )
-            self.latest = checkpoint.rounds
 
     def restore(self, fresh: Any) -> Checkpoint:
         """The stored state, placed on devices as `fresh` is. With none stored, `fresh` itself."""
@@ -61,7 +65,7 @@ class Checkpoints:
         return Checkpoint(self.latest, float(arrays["seconds"]), state)
 
     def close(self) -> None:
-        if "_manager" in vars(self):
+        if self._in_use:
             self._manager.close()
 
 

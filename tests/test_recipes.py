@@ -100,37 +100,46 @@ def test_rmsprop_is_tensorflows():
 
 
 class Unnormalised(linen.Module):
+    layers: int
+    features: int
+
     @linen.compact
     def __call__(self, x):
-        for _ in range(16):
-            x = jnp.tanh(jnp.sin(linen.Conv(8, (3, 3))(x)) * 2)
+        for _ in range(self.layers):
+            x = jnp.tanh(jnp.sin(linen.Conv(self.features, (3, 3))(x)) * 2)
         return linen.Dense(10)(x.mean((1, 2)))
 
 
-def test_accumulating_and_rematerialising_keep_the_step_and_averaging_follows_it():
-    model = models.build(Unnormalised, 10, (16, 16, 1))
+def one_step(net, **changes):
+    """The state before and after a step, and the step's scratch memory."""
     inputs, labels = jax.random.normal(KEY, (256, 16, 16, 1)), jnp.arange(256) % 7
-    plain = Recipe(0.5, 1e-3, 0.9, 0.1, 0, 10, 5.0, True)
+    recipe = dataclasses.replace(Recipe(0.5, 1e-3, 0.9, 0.1, 0, 10, 5.0, True), **changes)
+    model = models.build(lambda: net, 10, (16, 16, 1))
+    learner = Learner(Preprocess(0, 1, 0, False, 0), recipe, model)
+    arguments = (learner.init(KEY), KEY, inputs, labels)
+    program = jax.jit(learner.update).lower(*arguments).compile()
+    return arguments[0], program(*arguments)[0], program.memory_analysis().temp_size_in_bytes
 
-    def step(**changes):
-        learner = Learner(
-            Preprocess(0, 1, 0, False, 0), dataclasses.replace(plain, **changes), model
-        )
-        arguments = (learner.init(KEY), KEY, inputs, labels)
-        program = jax.jit(learner.update).lower(*arguments).compile()
-        return arguments[0], program(*arguments)[0], program.memory_analysis().temp_size_in_bytes
 
-    before, expected, whole = step(average_decay=0.99)
-    (_, parted, memory), (_, recomputed, kept) = step(parts=8), step(remat=True)
-    assert memory < 0.3 * whole and kept < 0.6 * whole and parted.scored is parted.weights
-    for state in (parted, recomputed):
-        jax.tree.map(
-            functools.partial(np.testing.assert_allclose, atol=1e-6),
-            state.weights,
-            expected.weights,
-        )
+def assert_close(actual, expected):
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), actual, expected)
+
+
+def test_accumulating_keeps_the_step_and_averaging_follows_it():
+    net = Unnormalised(layers=4, features=16)
+    before, expected, whole = one_step(net, average_decay=0.99)
+    _, parted, memory = one_step(net, parts=8)
+    assert memory < 0.3 * whole and parted.scored is parted.weights
+    assert_close(parted.weights, expected.weights)
     mixed = jax.tree.map(lambda old, new: 0.1 * old + 0.9 * new, before.weights, expected.weights)
-    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), expected.scored, mixed)
+    assert_close(expected.scored, mixed)
+
+
+def test_rematerialising_keeps_the_step_in_less_memory():
+    net = Unnormalised(layers=16, features=8)
+    (_, expected, whole), (_, recomputed, memory) = one_step(net), one_step(net, remat=True)
+    assert memory < 0.6 * whole
+    assert_close(recomputed.weights, expected.weights)
 
 
 def test_rematerialising_keeps_batch_statistics_and_dropout(tmp_path):

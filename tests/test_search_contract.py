@@ -146,6 +146,19 @@ def test_other_candidates_compile_nothing(finished, sources, compilations):
     assert losses[0] != pytest.approx(log(workdir)[0]["train_loss"])
 
 
+def test_the_report_parts_children_from_the_final_model_and_ranks_a_grid(finished):
+    config, workdir, result = finished
+    assert (workdir / "report/curves.png").exists()
+    assert (workdir / "report/children.png").exists() == bool(result.retraining_images)
+    assert (workdir / "report/grid.csv").exists() == (config.search.name == "randaugment")
+    if config.search.name == "randaugment":
+        cells = np.loadtxt(workdir / "report/grid.csv", delimiter=",", skiprows=1)
+        space = jaxaug.spaces.get("few")
+        best = policies.fixed.rand_augment_stage(space, int(cells[0, 0]), cells[0, 1])
+        expected, kept = policies.from_spec(space.describe(best)), workdir / "policy.json"
+        assert len(cells) == 6 and jaxaug.load_policy(kept).to_spec() == expected.to_spec()
+
+
 def test_the_result_is_json(finished):
     _, workdir, result = finished
     assert json.loads((workdir / "result.json").read_text()) == vars(result)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,8 +36,10 @@ def write(directory: RunDirectory, export: bool, spec: PolicySpec | None) -> Non
     spec = spec or _policy(directory, config["search"], history)
     page = Page(f"Run {directory.path.resolve().name}", _summary(config, facts, result, len(lines)))
     with styled():
-        plots = [run_figures.curves(lines), run_figures.rewards(lines)] if lines else []
-        page.parts += filter(None, plots)
+        retraining = [line for line in lines if "stage" in line]
+        first = run_figures.curves(lines[: len(lines) - len(retraining)], bool(retraining))
+        final = run_figures.curves(retraining, of_children=False)
+        page.parts += filter(None, [_grid(lines), first, run_figures.rewards(lines), final])
         start = None
         if spec and lines and config["search"]["name"] == "ohl":
             count, choices = len(lines[0]["marginals"]), spec.stages[0].choices
@@ -110,11 +113,21 @@ def _findings(search: Any, shares: dict[str, float], start: dict[str, float] | N
         f"These ops seem to help most on this data: {help_}."
         if help_
         else "No op stood out as helpful.",
-        f"These ops harm, or help least, and the search turned away from them: {harm}."
+        f"These ops seem to harm or help least, and the search turned away from them: {harm}."
         if harm
         else "No op stood out as harmful.",
         caution,
     ]
+
+
+def _grid(lines: list[dict[str, Any]]) -> Table | None:
+    fields = ("num_ops", "magnitudes", "rewards")
+    own = (map(line.get, fields) for line in lines if "magnitudes" in line)
+    cells = [cell for columns in own for cell in zip(*columns, strict=True)]
+    cells.sort(key=lambda cell: math.inf if cell[2] is None else -cell[2])
+    columns = [Column("Ops, N", "d"), Column("Magnitude, M", "g"), Column("Reward", ".4f")]
+    note = "From the best cell, which is kept, to the worst. Of equals, the mildest is first."
+    return Table("grid", "RandAugment's grid", columns, cells, note) if cells else None
 
 
 def _shares(shares: dict[str, float], start: dict[str, float] | None) -> Table:

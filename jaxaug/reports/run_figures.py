@@ -20,30 +20,24 @@ from jaxaug.reports.page import COLOURS, Plot
 Lines = Sequence[dict[str, Any]]
 
 
-def curves(lines: Lines) -> Plot:
-    figure, axes = _panels("Loss", "Validation accuracy, %")
-    for stage, own in itertools.groupby(lines, lambda line: line.get("stage")):
-        rows = list(own)
-        series = (
-            ("train_loss", "training", 0, 1),
-            ("val_loss", "validation", 0, 1),
-            ("val_accuracy", "", 1, 100),
-        )
-        for field, label, panel, scale in series:
-            x, y = _series(rows, field)
-            if len(x):
-                label = (
-                    label
-                    if stage or not any("stage" in line for line in lines)
-                    else f"children, {label}"
-                )
-                colour = COLOURS[2 * ("children" in label) + (field != "train_loss")]
-                axes[panel].plot(
-                    x, scale * y, color=colour, marker="." * (len(x) < 20), label=label.strip(", ")
-                )
-    if axes[0].lines:
-        axes[0].legend(loc="upper right")
+def curves(lines: Lines, of_children: bool) -> Plot | None:
+    if not lines:
+        return None
+    figure, (loss, accuracy) = _panels("Loss", "Validation accuracy, %")
+    for axes, field, label, scale in (
+        (loss, "train_loss", "training", 1),
+        (loss, "val_loss", "validation", 1),
+        (accuracy, "val_accuracy", "", 100),
+    ):
+        x, y = _series(lines, field)
+        if len(x):
+            colour = COLOURS[field != "train_loss"]
+            axes.plot(x, scale * y, color=colour, marker="." * (len(x) < 20), label=label)
+    if loss.lines:
+        loss.legend(loc="upper right")
     note = "Of several replicas, a round shows the best. The training loss is on augmented images."
+    if of_children:
+        return Plot("children", "The children's learning curves", figure, note)
     return Plot("curves", "Learning curves", figure, note)
 
 
@@ -160,10 +154,10 @@ def _spread(places: np.ndarray, gap: float) -> np.ndarray:
 
 def _panels(*titles: str) -> tuple[Figure, list[Any]]:
     figure, count = Figure((4.4 * len(titles), 2.8)), len(titles)
-    panels = [figure.add_axes(((i + 0.16) / count, 0.16, 0.8 / count, 0.8)) for i in range(count)]
+    panels = [figure.add_axes(((i + 0.2) / count, 0.16, 0.76 / count, 0.8)) for i in range(count)]
     for axes, title in zip(panels, titles, strict=True):
         axes.set(xlabel="Round", ylabel=title)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(4))
     return figure, panels
 

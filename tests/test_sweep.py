@@ -210,7 +210,7 @@ def test_other_files_and_newer_formats_are_refused(swept, tmp_path):
     with pytest.raises(jaxaug.InputError, match="not a jaxaug sweep"):
         jaxaug.sweep(quick_config(), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["results.csv"]
-    with pytest.raises(jaxaug.InputError, match="not a jaxaug run"):
+    with pytest.raises(jaxaug.InputError, match="is a sweep and not a jaxaug run"):
         jaxaug.run(quick_config(), swept[0])
     (tmp_path / "sweep.json").write_text(json.dumps({"sweep_format": 2}))
     with pytest.raises(jaxaug.InputError, match="upgrade"):

@@ -17,6 +17,7 @@ from jaxaug.errors import BusyError, InputError
 VERSION = 2
 """Version 1 had these fields as constant defaults. Read as automatic, they keep their values."""
 _ONCE_CONSTANT = ("search.estimator", "search.num_replicas", "search.link", "search.reward")
+SWEEP_MANIFEST = "sweep.json"
 
 
 class Log:
@@ -95,6 +96,10 @@ class RunDirectory:
         ours = [self.data, self.metrics.path, self.history.path, self.checkpoints, self.retraining]
         ours += [self.weights, self.policy, self.schedule, self.result, self.examples]
         ours += [self.report, self.path / "report"]
+        if (self.path / SWEEP_MANIFEST).exists():
+            raise InputError(
+                f"{self.path} is a sweep and not a jaxaug run; choose another workdir."
+            )
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
             if taken := [path.name for path in (self.config, *ours) if path.exists()]:

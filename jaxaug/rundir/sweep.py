@@ -10,7 +10,7 @@ import msgspec
 
 from jaxaug import files, schema
 from jaxaug.errors import InputError
-from jaxaug.rundir.directory import RunDirectory, read_json, write_json
+from jaxaug.rundir.directory import SWEEP_MANIFEST, RunDirectory, read_json, write_json
 from jaxaug.schema import Record
 
 VERSION = 1
@@ -44,7 +44,7 @@ class Manifest(Record, frozen=True):
 class SweepDirectory:
     def __init__(self, path: files.PathLike) -> None:
         self.path = Path(path).expanduser()
-        self.manifest = self.path / "sweep.json"
+        self.manifest = self.path / SWEEP_MANIFEST
         self.results = self.path / "results.csv"
 
     def run(self, entry: Entry) -> RunDirectory:
@@ -54,7 +54,7 @@ class SweepDirectory:
         """What is stored, if anything is. Someone else's files are refused."""
         stored = read_json(self.manifest) if self.manifest.exists() else None
         if not isinstance(stored, dict) or "sweep_format" not in stored:
-            for name in ("sweep.json", "config.json", "results.csv", "report.html", "report"):
+            for name in (SWEEP_MANIFEST, "config.json", "results.csv", "report.html", "report"):
                 if (self.path / name).exists():
                     raise InputError(
                         f"{self.path} has a {name} but is not a jaxaug sweep; choose another "

@@ -21,7 +21,7 @@ def read_folder(root: Path, options: ReadOptions) -> Dataset:
     entries, declared = [], set()
     for split, folder in splits.items():
         classes, loose = _children(folder)
-        skipped |= {path: "in no class folder" for path in loose if _looks_like_image(path)}
+        skipped |= {path: "in no class folder" for path in loose if listing.named_as_image(path)}
         for path in classes:
             label = listing.canonical(path.name)
             declared |= {label} if split == "train" else set()
@@ -72,10 +72,6 @@ def _leads_up(link: Path) -> bool:
     return link.parent.resolve().is_relative_to(link.resolve())
 
 
-def _looks_like_image(path: str) -> bool:
-    return path.lower().endswith(listing.IMAGE_SUFFIXES)
-
-
 def _unwrapped(folder: Path) -> Path:
     """Steps into the lone folder that unpacking an archive leaves: `photos/photos/`."""
     folders = _children(folder)[0]
@@ -98,7 +94,7 @@ def _split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
     one_of_each = 0 < len(named) == len(dict(named))
     if not nested and (others or not one_of_each):
         return {"train": root}, []
-    if len(named) == 1 and any(any(map(_looks_like_image, walk(path))) for path in others):
+    if len(named) == 1 and any(any(map(listing.named_as_image, walk(path))) for path in others):
         raise InputError(
             f"{named[0][1]} could be a split or a class, as {others[0].name!r} lies beside it. If "
             "it is a split, give it as the data; if it is a class, put its images directly in it."
@@ -116,5 +112,5 @@ def _split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
 
 def _holds_classes(folder: Path) -> bool:
     folders, files = _children(folder)
-    loose = sum(map(_looks_like_image, files))
+    loose = sum(map(listing.named_as_image, files))
     return bool(folders) and (not loose or loose < sum(1 for f in folders for _ in walk(f)))

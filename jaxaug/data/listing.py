@@ -18,7 +18,7 @@ from jaxaug.spec.policy import luma
 # A file that is no image is litter, unless its name says that it was meant to be one.
 _SUFFIXES = """jpg jpeg jpe jfif png bmp gif webp tif tiff ppm pgm pbm pnm jp2 avif tga qoi
 heic heif jxl dng cr2 cr3 nef arw dcm svg psd"""
-IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
+_IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 
 
 class Entry(NamedTuple):
@@ -39,6 +39,10 @@ class Listing:
     class_names: Sequence[str]
     skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
     has_litter: bool = False
+
+
+def named_as_image(path: str) -> bool:
+    return path.lower().endswith(_IMAGE_SUFFIXES)
 
 
 def canonical(name: str) -> str:
@@ -83,7 +87,8 @@ def assemble(listing: Listing, options: ReadOptions, declared: Iterable[str] = (
     store, training, scored = listing.store, listing.splits == 0, listing.splits > 0
     declared = set(declared) | {listing.class_names[i] for i in np.unique(listing.labels[training])}
     # By the listing alone first, so that these mistakes are not found only after a long scan.
-    _check_classes(listing, declared, training, _named_as_images(listing) & scored)
+    named = np.array([named_as_image(store.name(n)) for n in range(len(store))], bool)
+    _check_classes(listing, declared, training, named & scored)
     size = scan.usual_size(store, np.flatnonzero(training), options.largest_side)
     framing = options.framing(*size)
     found = scan.scan(store, listing.stamps, framing, listing.source, options)
@@ -92,7 +97,7 @@ def assemble(listing: Listing, options: ReadOptions, declared: Iterable[str] = (
     skipped = dict(listing.skipped)
     for number in np.flatnonzero(~readable).tolist():
         name, problem = store.name(number), found.problems[number].decode()
-        is_litter = problem == scan.NOT_AN_IMAGE and not name.lower().endswith(IMAGE_SUFFIXES)
+        is_litter = problem == scan.NOT_AN_IMAGE and not named_as_image(name)
         if not (listing.has_litter and is_litter):
             skipped[name] = problem
     _check_classes(listing, declared, readable & training, readable & scored, skipped)
@@ -116,11 +121,6 @@ def assemble(listing: Listing, options: ReadOptions, declared: Iterable[str] = (
 def _grey(pixels: np.ndarray) -> np.ndarray:
     planes = (np.split(image.astype(np.int32), 3, axis=2) for image in pixels)
     return np.stack([luma(*rgb).astype(np.uint8) for rgb in planes])
-
-
-def _named_as_images(listing: Listing) -> np.ndarray:
-    names = map(listing.store.name, range(len(listing.store)))
-    return np.array([name.lower().endswith(IMAGE_SUFFIXES) for name in names], bool)
 
 
 def _check_classes(

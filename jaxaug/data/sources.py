@@ -54,10 +54,13 @@ def load(
     blank = OUTLINES.get(str(source)) if outline else None
     dataset = blank.blank(options) if blank else _read(str(source), options)
     seed = options.split_seed
-    train, val, test = dataset.train, dataset.val, dataset.test
+    whole, val, test = dataset.train, dataset.val, dataset.test
     for field, size, given in (("test_size", test_size, test), ("val_size", val_size, val)):
         if size is not None and given is not None:
             raise InputError(f"data.{field} is set, but {source} has that split; leave it unset.")
+
+    # Row numbers stand in for the images until the parts are known, so pixels are copied once.
+    train = dataclasses.replace(whole, images=np.arange(len(whole)))
 
     # The papers' sizes give way when the files are only a sample of the real ones.
     def usual(field: str, otherwise: int | None) -> int | None:
@@ -66,11 +69,14 @@ def load(
 
     share = min(max(1, round(HELD_OUT * len(train))), MOST_HELD_OUT)
     if test is None:
-        train, test = hold_out(train, test_size or share, seed, "data.test_size")
+        train, held = hold_out(train, test_size or share, seed, "data.test_size")
+        test = whole[np.asarray(held.images)]
     if val is None and (val_size := usual("val_size", share) if val_size is None else val_size):
-        train, val = hold_out(train, val_size, seed, "data.val_size")
+        train, held = hold_out(train, val_size, seed, "data.val_size")
+        val = whole[np.asarray(held.images)]
     if train_size := train_size or usual("train_size", None):
         train = _reduced(train, train_size, len(dataset.class_names), seed)
+    train = whole if len(train) == len(whole) else whole[np.asarray(train.images)]
     splits = {"train": train, "val": val, "test": test}
     framed = {name: split and _framed(split, options) for name, split in splits.items()}
     return dataclasses.replace(dataset, **framed)  # type: ignore[arg-type]

@@ -96,6 +96,7 @@ def starts(folder: Path) -> Rows:
         "The default run, on 60,000 images": [data],
         "The paper's OHL, N = 4": [data, *paper],
         "The same with wrn-28-2": [data, *paper, "--model=wrn-28-2"],
+        "The default run with resnet18": [data, "--model=resnet18"],
     }
     for name, flags in cases.items():
         first, *again = (until_first_step(folder, *flags) for _ in range(4))

@@ -124,6 +124,20 @@ def test_fast_autoaugments_trials_are_the_same_with_batches_shared_among_devices
     np.testing.assert_allclose(finish(four)[0].rewards, finish(one)[0].rewards, atol=1e-4)
 
 
+@needs_devices
+@pytest.mark.parametrize(
+    ("name", "options"), [("autoaugment", {"trials": 4}), ("pba", {"interval_epochs": 0.5})]
+)
+def test_children_learn_the_same_on_one_device_and_on_four(name, options):
+    options = options | {"space": "fading", "num_replicas": 2, "reward": "loss"}
+    one, four = (
+        finish(search_of(name, **options, **{"runtime.placement": placement}))[1]
+        for placement in ("sequence", "shard")
+    )
+    for ours, theirs in zip(one, four, strict=True):
+        np.testing.assert_allclose(ours["rewards"], theirs["rewards"], atol=1e-4)
+
+
 def test_pba_copies_weights_with_genes_and_exports_the_winners_lineage():
     search = search_of("pba", space="fading", num_replicas=4, interval_epochs=0.5, reward="loss")
     state = search.init()

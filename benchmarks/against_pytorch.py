@@ -44,7 +44,7 @@ class Row(NamedTuple):
         return {name: least for name, least in wanted.items() if least is not None}
 
 
-CPU = [Row(Round("small", 4, 128, 18), 1, 0), Row(Round("wrn-28-2", 4, 128, 2), 1, 0)]
+CPU = [Row(Round("small", 4, 128, 18), 1, 0), Row(Round("wrn-28-2", 4, 128, 9), 1, 0)]
 GPU = [
     Row(Round("resnet18", 8, 256, 45), baseline=2, ceiling=1, rate=90_000),
     *(Row(Round(model, 8, 256, 45), baseline=4, ceiling=0) for model in ("small", "wrn-40-2")),

@@ -157,7 +157,8 @@ def main(options: argparse.Namespace, folder: Path) -> None:
         peers = ("Baseline", "Ceiling", "÷ baseline", "÷ ceiling")
         timing.header("Model", "N", "B", "I", "jaxaug, images/s", *peers, "Target")
         for (shape, names), row in itertools.zip_longest(groups.items(), rows):
-            seconds = in_turns({name: processes[name, shape] for name in names}, options.repeats)
+            repeats = options.repeats * (1 if row else 5)  # A share of 3% is a small difference.
+            seconds = in_turns({name: processes[name, shape] for name in names}, repeats)
             if row:
                 report(row, seconds, judged)
     if options.rounds:

@@ -32,7 +32,7 @@ if __name__ == "__main__":
         timing.describe_machine("flax")
         timing.header("Round", "Seconds", "Training loss", "Resident memory, GB")
         state = search.init()
-        for index in range(5):
+        for index in range(20):
             began = time.perf_counter()
             state, metrics = jax.block_until_ready(search.step(state, index))
             resident = psutil.Process().memory_info().rss / 1e9

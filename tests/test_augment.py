@@ -9,7 +9,7 @@ from support import needs_devices, varied_images
 
 import jaxaug
 from jaxaug import augment, policies
-from jaxaug.policies import Step
+from jaxaug.policies import Step, pieces
 
 KEY = jax.random.key(0)
 IMAGES = varied_images(np.random.default_rng(0), 16, (12, 12, 3))
@@ -29,6 +29,23 @@ def test_draws_differ_by_image_and_key_and_compile_once(compilations):
     assert (np.asarray(first) != second).any(axis=(1, 2, 3)).mean() > 0.9
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, stronger)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU works in pieces")
+@pytest.mark.parametrize("scale", [np.uint8(1), 1 / 255])
+def test_a_huge_batch_goes_in_pieces_to_the_same_result(scale, monkeypatch, compilations):
+    images = varied_images(np.random.default_rng(0), 50, (12, 12, 3)).reshape(2, 25, 12, 12, 3)
+    steps = [Step("sample_pairing", 0.4), Step("cutout", 5), Step("rotate", (5, 40))]
+    images, policy = images * scale, policies.from_choices([[s] for s in steps], draws=2)
+    whole = augment(KEY, images, policy)
+    monkeypatch.setattr(pieces, "LEAST_BYTES", 0)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 0)
+    compilations.clear()
+    np.testing.assert_array_equal(augment(KEY, images, policy), whole, strict=True)
+    assert sum("_piece" in name for name in compilations) == 1
+    np.testing.assert_array_equal(jax.jit(lambda: augment(KEY, images, policy))(), whole)
+    device = jax.devices()[-1]
+    assert augment(KEY, jax.device_put(images, device), policy).devices() == {device}
 
 
 def test_a_random_sign_goes_each_way_and_never_to_zero():

@@ -13,7 +13,10 @@ from jaxaug.errors import InputError
 from jaxaug.ops import images as image_types
 from jaxaug.ops.executor import Form
 from jaxaug.ops.sharded import execute_by_shard
+from jaxaug.policies import pieces
 from jaxaug.policies.policy import Policy, Schedule
+
+_sample = jax.jit(Policy.sample, static_argnums=(2, 3, 4))
 
 
 def augment(
@@ -46,6 +49,10 @@ def augment(
     if form not in (None, "looped", "batched"):
         raise InputError(f'form is "looped" or "batched", got {form!r}.')
     images = image_types.checked(images)
+    if masks is None and pieces.are_faster(images):
+        plan, _ = _sample(policy, key, math.prod(images.shape[:-3]), *images.shape[-3:-1])
+        if pieces.is_on_the_host(plan.op):
+            return pieces.executed(images, plan, form)
     if masks is None:
         return _augment(key, images, policy, None, None, form)[0]
     _check_masks(masks, images, mask_fill)

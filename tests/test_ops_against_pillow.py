@@ -1,14 +1,16 @@
 """Seeded property tests of both executor forms against Pillow, over sizes, channels and values."""
 
 import functools
+import platform
 import random
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
-from support import varied_images
+from support import PHOTOS, varied_images
 
+import jaxaug
 from jaxaug.ops import executor, kinds
 from jaxaug.pillow.ops import OPS, Context
 
@@ -165,3 +167,11 @@ def test_both_forms_give_the_same_pixels(shape):
     for op in ALL:
         gap = np.abs(looped[op][2].astype(int) - batched[op][2])
         assert gap.max() <= (op in NOT_IN_PILLOW), op
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Pillow may fuse its own arithmetic")
+@pytest.mark.parametrize("name", ["contrast", "color"])
+def test_a_blend_rounds_its_product_before_the_sum_as_pillow_does(name):
+    for factor in (0.3, 1.3, 1.6):
+        expected = WITHIN_ONE_LEVEL[name](Image.fromarray(PHOTOS[0]), factor)
+        np.testing.assert_array_equal(getattr(jaxaug.ops, name)(PHOTOS[0], factor), expected)

@@ -134,7 +134,9 @@ def look_up(table: UInt8[Array, "256 C"], image: Image) -> Image:
 def blend(base: Shaped[Array, "..."], image: Shaped[Array, "..."], factor: Scalar) -> Levels:
     """Pillow's `Image.blend`: in float32, rounded down, and clipped to 0..255."""
     base = base.astype(jnp.float32)
-    mixed = jnp.floor(base + factor * (image.astype(jnp.float32) - base))
+    # The bound changes no result. It keeps the compiler from fusing the product with the sum,
+    # which rounds otherwise, and which it does in some programs and not in others.
+    mixed = jnp.floor(base + jnp.minimum(factor * (image.astype(jnp.float32) - base), 256))
     # Adding 1.5 × 2**23 leaves the integer in the low bits. A plain cast saturates and checks for
     # NaN, which doubles the time of the whole op on a CPU.
     bits = jax.lax.bitcast_convert_type(mixed + jnp.float32(12582912), jnp.int32)

@@ -96,12 +96,12 @@ class RunDirectory:
         ours = [self.data, self.metrics.path, self.history.path, self.checkpoints, self.retraining]
         ours += [self.weights, self.policy, self.schedule, self.result, self.examples]
         ours += [self.report, self.path / "report"]
-        if (self.path / SWEEP_MANIFEST).exists():
-            raise InputError(
-                f"{self.path} is a sweep and not a jaxaug run; choose another workdir."
-            )
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
+            if (self.path / SWEEP_MANIFEST).exists():
+                raise InputError(
+                    f"{self.path} is a sweep and not a jaxaug run; choose another workdir."
+                )
             if taken := [path.name for path in (self.config, *ours) if path.exists()]:
                 raise InputError(
                     f"{self.path} has a {taken[0]} but is not a jaxaug run; choose another workdir."

@@ -97,7 +97,7 @@ def assemble(listing: Listing, options: ReadOptions, declared: Iterable[str] = (
     skipped = dict(listing.skipped)
     for number in np.flatnonzero(~readable).tolist():
         name, problem = store.name(number), found.problems[number].decode()
-        is_litter = problem == scan.NOT_AN_IMAGE and not named_as_image(name)
+        is_litter = problem == scan.NOT_AN_IMAGE and not named[number]
         if not (listing.has_litter and is_litter):
             skipped[name] = problem
     _check_classes(listing, declared, readable & training, readable & scored, skipped)

@@ -123,7 +123,10 @@ def test_an_own_op_needs_its_pillow_form():
 
 def test_other_inputs_are_named():
     transform = Transform(policies.none())
-    for given, message in ((np.asarray(PICTURE), "before ToTensor"), (PICTURE.convert("P"), "RGB")):
+    for given, message in (
+        (np.asarray(PICTURE) / 255, "before ToTensor"),
+        (PICTURE.convert("P"), "RGB"),
+    ):
         with pytest.raises(jaxaug.InputError, match=message):
             transform(given)
 
@@ -132,9 +135,10 @@ def test_jax_is_never_imported(tmp_path):
     steps = [Step("hue", 20), Step("blur", 1), Step("elastic", 9), Step("gamma", 2)]
     policies.from_choices([steps]).save(tmp_path / "policy.json")
     code = """
-import sys, jaxaug
+import sys, jaxaug, numpy
 from PIL import Image
 jaxaug.pillow.Transform.load(sys.argv[1])(Image.new("RGB", (8, 8)))
+jaxaug.pillow.Transform.load(sys.argv[1])({"image": numpy.zeros((8, 8, 3), "uint8"), "label": 1})
 print(sorted({"jax", "jaxlib", "flax", "torch"} & set(sys.modules)))
 """
     assert python(code, tmp_path / "policy.json") == "[]\n"

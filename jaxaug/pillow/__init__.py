@@ -1,4 +1,4 @@
-"""Any jaxaug policy on PIL images, without JAX. See docs/pytorch.md."""
+"""Any jaxaug policy on PIL images, tensors and arrays, without JAX. See docs/pytorch.md."""
 
 from jaxaug.pillow.transform import Transform, register
 

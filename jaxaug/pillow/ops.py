@@ -111,6 +111,18 @@ def _elastic(image: Image.Image, alpha: float, context: Context) -> Image.Image:
     return Image.merge(image.mode, [_from_levels(band) for band in bands])
 
 
+GEOMETRIC = {
+    "shear_x",
+    "shear_y",
+    "translate_x",
+    "translate_y",
+    "rotate",
+    "elastic",
+    "flip_left_right",
+    "flip_up_down",
+}
+"""The ops that move pixels."""
+
 OPS: dict[str, PillowOp] = {
     "identity": lambda im, v, c: im,
     "shear_x": lambda im, v, c: _affine(im, c, 1, v, 0, 0, 1, 0),

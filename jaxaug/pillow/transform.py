@@ -1,10 +1,8 @@
-"""A policy as a PIL-to-PIL transform, for PyTorch and timm loaders."""
+"""A policy as a transform that runs on Pillow, for PyTorch and timm loaders."""
 
 import bisect
 import itertools
 import math
-import os
-import random
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +10,8 @@ from PIL import Image
 
 from jaxaug import files
 from jaxaug.errors import InputError
-from jaxaug.pillow.ops import OPS, Context
+from jaxaug.pillow import samples
+from jaxaug.pillow.ops import GEOMETRIC, OPS, Context
 from jaxaug.pillow.workers import SharedIntegers, Streams
 from jaxaug.spec import policy_file, units
 from jaxaug.spec.policy import PolicySpec, luma, rgb, signed
@@ -29,7 +28,7 @@ def register(name: str, function: UserOp) -> None:
 
 
 class Transform:
-    """Applies a policy to PIL images, with a new draw at every call.
+    """Applies a policy to a PIL image, uint8 tensor or uint8 array, with a new draw at every call.
 
     In a loader the draws differ in each worker, each epoch and each distributed rank.
 
@@ -46,6 +45,7 @@ class Transform:
         used = {step.op for _, step in self.spec.steps()}
         self._user_ops = {name: op for name, op in _USER_OPS.items() if name in used}
         self._pairs_images = "sample_pairing" in used
+        self._may_move_pixels = bool(used & GEOMETRIC or self._user_ops)
         self._edges = [
             list(itertools.accumulate(choice.weight for choice in stage.choices))
             for stage in self.spec.stages
@@ -54,8 +54,6 @@ class Transform:
         self._fills = {"RGB": rgb(self.spec.fill), "L": luma(*rgb(self.spec.fill))}
         self._stage = SharedIntegers([0 if len(self._edges) == 1 else -1])
         self._streams = Streams(seed)
-        self._rng = random.Random()
-        self._process: int | None = None
         self._previous: Image.Image | None = None
 
     @classmethod
@@ -77,10 +75,12 @@ class Transform:
         index = self._stage.values[0]
         if index < 0:
             raise InputError("This policy is a schedule: call set_progress(epoch / epochs) first.")
-        if self._process != os.getpid():
-            self._rng.seed(self._streams.start())
-            self._process = os.getpid()
-        stage, edges, uniform = self.spec.stages[index], self._edges[index], self._rng.random
+        self._streams.next_image()
+        stage, edges, uniform = (
+            self.spec.stages[index],
+            self._edges[index],
+            self._streams.rng.random,
+        )
         plan = []
         for _ in range(stage.draws):
             choice = stage.choices[bisect.bisect(edges, uniform() * edges[-1], 0, len(edges) - 1)]
@@ -96,18 +96,27 @@ class Transform:
                 plan.append((step.op, signed(magnitude, step.sign, uniform() < 0.5)))
         return plan
 
-    def __call__(self, image: Image.Image) -> Image.Image:
-        if not isinstance(image, Image.Image):
-            raise InputError(
-                f"Transform takes a PIL image, got {type(image).__name__}: put it before ToTensor."
-            )
+    def __call__(self, *inputs: Any) -> Any:
+        """Augments the one image in `inputs`, which come back in the same structure and types.
+
+        Labels pass through. Masks and boxes are refused if the policy may move pixels.
+        """
+        sample = inputs[0] if len(inputs) == 1 else inputs
+        if isinstance(sample, Image.Image):
+            return self._augment(sample)
+        path, image = samples.find_image(sample, self._may_move_pixels)
+        return samples.replaced(sample, path, samples.through_pillow(self._augment, image))
+
+    def _augment(self, image: Image.Image) -> Image.Image:
         if image.mode not in self._fills:
             raise InputError(f'Transform takes RGB or L images, got {image.mode}: convert("RGB").')
         return self.apply(image, self.draw(image.height, image.width))
 
     def apply(self, image: Image.Image, plan: list[tuple[str, float]]) -> Image.Image:
         """Runs what `draw` gave on an RGB or L image."""
-        context = Context(self._fills[image.mode], self._resample, self._rng, self._previous)
+        context = Context(
+            self._fills[image.mode], self._resample, self._streams.rng, self._previous
+        )
         if self._pairs_images:
             self._previous = image.copy()
         for op, value in plan:

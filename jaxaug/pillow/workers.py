@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -23,20 +24,41 @@ class SharedIntegers:
 
 
 class Streams:
-    """Gives every process that holds a copy its own seed, so that no copy repeats another."""
+    """A transform's random numbers, such that no process that holds a copy repeats another.
+
+    With a seed, each process runs on from a start of its own. Without one nothing is carried
+    along: each image's numbers follow from one draw of PyTorch's generator, which therefore
+    repeats them and keeps transforms apart. PyTorch is consulted only if the caller imported it.
+    """
 
     def __init__(self, seed: int | None) -> None:
+        self.rng = random.Random()
         self._seed = seed
         self._starts = SharedIntegers([0] * _MAX_WORKERS)
+        self._process: int | None = None
+        self._salt = 0
 
-    def start(self) -> str:
-        """The seed for this process. PyTorch is consulted only if the caller has imported it."""
+    def next_image(self) -> None:
+        """Readies `rng` for one image."""
         torch: Any = sys.modules.get("torch")
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self.rng.seed(self._start(torch))
+            if self._seed is None:  # Ranks and forked processes may hold the same generator.
+                self._salt = self.rng.getrandbits(62)
+        if self._seed is None and torch:
+            self.rng.seed(self._salt ^ torch.randint(2**62, (), device="cpu").item())
+        elif self._seed is None:
+            self.rng.seed(os.urandom(16))
+
+    def _start(self, torch: Any) -> str:
+        """What tells this process from the others."""
         worker = torch.utils.data.get_worker_info() if torch else None
         rank = int(os.environ.get("RANK", 0))
         if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
             rank = torch.distributed.get_rank()
-        return repr((self._seed, rank, self._for_worker(worker) if worker else self._alone(torch)))
+        name = multiprocessing.current_process().name  # Children are numbered as they start.
+        return repr((self._seed, rank, self._for_worker(worker) if worker else name))
 
     def _for_worker(self, worker: Any) -> Any:
         counted = self._starts.owner != os.getpid() and worker.id < _MAX_WORKERS
@@ -44,9 +66,3 @@ class Streams:
             return worker.seed
         self._starts.values[worker.id] += 1  # Counts epochs, whatever PyTorch's own seed is.
         return worker.id, self._starts.values[worker.id]
-
-    def _alone(self, torch: Any) -> Any:
-        name = multiprocessing.current_process().name  # Children are numbered as they start.
-        if self._seed is not None:
-            return name
-        return name, torch.randint(2**62, ()).item() if torch else os.urandom(16)

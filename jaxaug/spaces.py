@@ -4,15 +4,16 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from jaxaug.errors import InputError, lookup
-from jaxaug.spec.space import Scale, Space
+from jaxaug.spec.space import Scale, Space, Stairs
 
 __all__ = ["Scale", "Space", "get", "names", "register"]
 
 _SPACES: dict[str, Space] = {}
 _ENHANCEMENTS = ("color", "contrast", "brightness", "sharpness")
-_Formula = Callable[[float], float]
+_Formula = Callable[[float], float] | Stairs
 
 
 def register(space: Space) -> Space:
@@ -32,14 +33,25 @@ def names() -> list[str]:
 
 
 class _Levels:
-    """Builds scales from formulas in f, the level divided by `denominator`."""
+    """Builds scales from `stairs`, or from straight lines in f, the level over `denominator`."""
 
     def __init__(self, count: int, denominator: int) -> None:
-        self._fractions = [level / denominator for level in range(count)]
+        self._levels, self._denominator = range(count), denominator
 
-    def __call__(self, op: str, formula: _Formula, **rule: str | None) -> Scale:
-        magnitudes = tuple(round(formula(f), 9) for f in self._fractions)
-        return Scale(op, magnitudes, **rule)  # type: ignore[arg-type]
+    def __call__(self, op: str, formula: _Formula, **rule: Any) -> Scale:
+        if isinstance(formula, Stairs):
+            return Scale(op, tuple(map(formula, self._levels)), **rule, formula=formula)
+        fractions = (level / self._denominator for level in self._levels)
+        return Scale(op, tuple(round(formula(f), 9) for f in fractions), **rule)
+
+    def stairs(self, count: int, **shape: Any) -> Stairs:
+        """⌊count × f⌋, unless `shape` sets other fields of `Stairs`."""
+        return Stairs(count, self._denominator, **shape)
+
+    def torchvisions_tables(self, bits: int) -> list[Scale]:
+        """Posterize takes up to `bits` away."""
+        kept = self.stairs(bits, start=8, step=-1, rounding="nearest")
+        return self.tables(kept, lambda f: 255 * (1 - f))
 
     def warps(self, shear: float, shift: _Formula, unit: str, degrees: float) -> list[Scale]:
         return [
@@ -84,7 +96,7 @@ def _torchvision(name: str, count: int, other: str, fill: int = 0) -> Space:
     scales = [
         *at.warps(0.3, lambda f: 150 / 331 * f, "side_truncated", 30),
         *at.either_way(0.9),
-        *at.tables(lambda f: 8 - round(4 * f), lambda f: 255 * (1 - f)),
+        *at.torchvisions_tables(4),
         Scale(other),
     ]
     return Space(name, tuple(scales), fill)
@@ -93,9 +105,9 @@ def _torchvision(name: str, count: int, other: str, fill: int = 0) -> Space:
 def _trivial(name: str, shear: float, pixels: int, degrees: int, most: float, bits: int) -> Space:
     at = _Levels(31, 30)
     scales = [
-        *at.warps(shear, lambda f: _floor(pixels * f), "pixels", degrees),
+        *at.warps(shear, at.stairs(pixels), "pixels", degrees),
         *at.either_way(most),
-        *at.tables(lambda f: 8 - round(bits * f), lambda f: 255 * (1 - f)),
+        *at.torchvisions_tables(bits),
         Scale("identity"),
     ]
     return Space(name, tuple(scales), fill=0)
@@ -106,7 +118,7 @@ def _autoaugment_google() -> Space:
     scales = [
         *at.warps(0.3, lambda f: 10 * f, "pixels", 30),
         *at.rising(),
-        *at.tables(lambda f: 4 - _floor(4 * f), lambda f: 256 * (1 - f)),
+        *at.tables(at.stairs(4, start=4, step=-1), lambda f: 256 * (1 - f)),
         Scale("invert"),
     ]
     return Space("autoaugment_google", tuple(scales), fill=(125, 123, 114))  # CIFAR-10's mean
@@ -115,15 +127,15 @@ def _autoaugment_google() -> Space:
 def _timm(name: str, *, increasing: bool = False, least_bits: int = 0, adds: bool = True) -> Space:
     at = _Levels(11, 10)
     if increasing:
-        tables = at.tables(lambda f: 4 - _floor(4 * f), lambda f: 256 - _floor(256 * f))
+        tables = at.tables(at.stairs(4, start=4, step=-1), at.stairs(256, start=256, step=-1))
     else:
-        tables = at.tables(lambda f: least_bits + _floor(4 * f), lambda f: _floor(256 * f))
+        tables = at.tables(at.stairs(4, start=least_bits), at.stairs(256))
     scales = [
         *at.warps(0.3, lambda f: 0.45 * f, "side", 30),
         *(at.either_way(0.9) if increasing else at.rising()),
         *tables,
         Scale("invert"),
-        *([at("solarize_add", lambda f: _floor(110 * f))] if adds else []),
+        *([at("solarize_add", at.stairs(110))] if adds else []),
     ]
     return Space(name, tuple(scales), sampling="bilinear")
 
@@ -134,10 +146,10 @@ def _randaugment_google() -> Space:
     scales = [
         *at.warps(0.3, lambda f: 100 * f, "pixels", 30),
         *at.rising(),
-        *at.tables(lambda f: min(8, _floor(4 * f)), lambda f: min(256, _floor(256 * f))),
+        *at.tables(at.stairs(4, most=8), at.stairs(256, most=256)),
         Scale("invert"),
-        at("solarize_add", lambda f: min(255, _floor(110 * f))),
-        at("cutout", lambda f: 2 * _floor(40 * f)),
+        at("solarize_add", at.stairs(110, most=255)),
+        at("cutout", at.stairs(40, step=2)),
     ]
     return Space("randaugment_google", tuple(scales))
 
@@ -149,10 +161,6 @@ def _with(name: str, space: Space, **most: tuple[float, str | None]) -> Space:
         at(op, functools.partial(operator.mul, top), unit=unit) for op, (top, unit) in most.items()
     ]
     return dataclasses.replace(space, name=name, scales=(*space.scales, *extra))
-
-
-def _floor(value: float) -> int:
-    return int(value + 1e-9)
 
 
 _OHL = _ohl(

@@ -63,8 +63,10 @@ def test_magnitudes_are_timms(name, ops, monkeypatch):
     assert name.startswith("auto") or ours.keys() == set(map(our_name, ops))
     for op in ops:
         scale, formula = ours[our_name(op)], timm.LEVEL_TO_ARG[op]
-        expected = [formula(level, {})[0] for level in range(11)] if formula else []
-        actual = np.array(scale.magnitudes) + (scale.sign == "around_one")
+        assert len(scale.magnitudes) == (11 if formula else 0)
+        levels = [twentieths / 20 for twentieths in range(201)] if formula else []
+        expected = [formula(level, {})[0] for level in levels]
+        actual = [scale.step(level).magnitude + (scale.sign == "around_one") for level in levels]
         np.testing.assert_allclose(actual, expected, atol=1e-6, err_msg=op)
 
 

@@ -1,5 +1,7 @@
 """Spaces, fixed policies and `policy.json`."""
 
+import dataclasses
+import hashlib
 import json
 import pickle
 
@@ -56,6 +58,42 @@ def test_googles_cifar_convention():
     at_five = {op: ops[op].step(5).magnitude for op in ("translate_x", "solarize", "posterize")}
     assert at_five == {"translate_x": 5, "solarize": 128, "posterize": 2}
     assert ops["color"].step(0).magnitude == 0.1
+
+
+@pytest.mark.parametrize(
+    ("convention", "level", "expected"),
+    [
+        ("timm", 7.5, {"posterize": 3, "solarize": 192, "solarize_add": 82, "rotate": 22.5}),
+        ("timm_increasing", 7.5, {"posterize": 1, "solarize": 64}),
+        ("torchvision", 3.5, {"posterize": 8}),
+        ("torchvision", 3.8, {"posterize": 7}),
+        ("google", 2.6, {"posterize": 1, "solarize": 66, "solarize_add": 28, "cutout": 20}),
+        ("google", 23.5, {"posterize": 8, "solarize": 256, "solarize_add": 255}),
+        (spaces.get("trivialaugment_wide"), 14.5, {"translate_x": 15, "posterize": 5}),
+        (spaces.get("pba"), 2.5, {"posterize": 3}),
+        (spaces.get("ohl"), 0.5, {"solarize": 64}),
+    ],
+)
+def test_a_fractional_level_follows_the_formula(convention, level, expected):
+    actual = magnitudes(policies.rand_augment(2, level, convention=convention))
+    assert {op: actual[op] for op in expected} == expected
+
+
+def test_whole_levels_and_the_searches_shares_mean_what_they_did_in_0_2_0():
+    shares = np.linspace(0, 1, 38).tolist()
+    tables = [
+        (repr(space), space.elements(), [s.at(x, 0.5) for s in space.scales for x in shares])
+        for space in map(spaces.get, spaces.names()[:14])
+    ]
+    assert hashlib.sha256(repr(tables).encode()).hexdigest()[:16] == "d86c7230c3775267"
+
+
+def test_a_space_is_a_value_and_a_scale_with_other_magnitudes_leaves_its_formula():
+    space = spaces.get("randaugment_timm")
+    copy = pickle.loads(pickle.dumps(space))
+    assert {space} == {copy} and copy.ops["posterize"].step(7.5).magnitude == 3
+    own = dataclasses.replace(space.ops["posterize"], magnitudes=(8, 4))
+    assert own == spaces.Scale("posterize", (8, 4)) and own.step(0.5).magnitude == 6
 
 
 def test_trivial_augment_draws_ops_evenly_whatever_their_levels():

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 
@@ -13,20 +14,54 @@ from jaxaug.spec.policy import Choice, Fill, PolicySpec, Sampling, Sign, Stage, 
 
 
 @dataclasses.dataclass(frozen=True)
+class Stairs:
+    """A formula that rounds: `start + step × rounding(count × level / divisor)`, up to `most`.
+
+    It is data rather than a function so that a space can be compared, hashed and pickled.
+    """
+
+    count: int
+    divisor: int
+    start: int = 0
+    step: int = 1
+    rounding: Literal["floor", "nearest"] = "floor"
+    most: float = math.inf
+
+    def __call__(self, level: float) -> float:
+        climbed = self.count * (level / self.divisor)
+        # The slack keeps a product that should be whole from being floored to one less.
+        whole = round(climbed) if self.rounding == "nearest" else math.floor(climbed + 1e-9)
+        return float(min(self.most, self.start + self.step * whole))
+
+
+@dataclasses.dataclass(frozen=True)
 class Scale:
-    """An op's magnitude at level 0, 1, 2 and so on. `sign` and `unit` are as in `Step`."""
+    """An op's magnitude at level 0, 1, 2 and so on. `sign` and `unit` are as in `Step`.
+
+    `formula` says what lies between the levels, where that is not a straight line. It is dropped
+    if it does not give these magnitudes, as in a copy that was given others.
+    """
 
     op: str
     magnitudes: tuple[float, ...] = ()
     sign: Sign = "fixed"
     unit: str | None = None
+    formula: Stairs | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "magnitudes", tuple(map(float, self.magnitudes)))
+        if self.formula and any(self.formula(i) != m for i, m in enumerate(self.magnitudes)):
+            object.__setattr__(self, "formula", None)
         self.elements()
 
     def step(self, level: float, probability: float = 1.0) -> Step:
-        """The step at a level. A fractional level lies between its neighbours."""
+        """The step at a level. A fractional level follows the formula, or else is interpolated."""
+        step = self._interpolated(level, probability)
+        if self.formula is None:
+            return step
+        return msgspec.structs.replace(step, magnitude=self.formula(level))
+
+    def _interpolated(self, level: float, probability: float) -> Step:
         if not self.magnitudes:
             return Step(self.op, probability=probability)
         top = len(self.magnitudes) - 1
@@ -36,8 +71,12 @@ class Scale:
         return Step(self.op, below + (above - below) * (level % 1), *self._rule, probability)
 
     def at(self, share: float, probability: float = 1.0) -> Step:
-        """The step at a share, from 0 to 1, of the way from the first level to the last."""
-        return self.step(round(share * max(len(self.magnitudes) - 1, 0), 9), probability)
+        """The step at a share, from 0 to 1, of the way from the first level to the last.
+
+        It is always interpolated: stored searches hold shares, so what one means must not change.
+        """
+        level = round(share * max(len(self.magnitudes) - 1, 0), 9)
+        return self._interpolated(level, probability)
 
     def span(self, probability: float = 1.0) -> Step:
         """The step that draws its magnitude uniformly between the least and the greatest."""

@@ -1,9 +1,10 @@
 """Reads a ResNet's weights, as timm and torchvision name them, from a safetensors file."""
 
 import functools
+import json
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jaxaug.errors import InputError
 from jaxaug.models.adapter import Weights
 from jaxaug.models.resnet import STAGES
 
-# The statistics of ImageNet, in levels, by which such weights expect their inputs normalised.
+# The statistics of ImageNet, in levels, for weights whose config gives none.
 MEAN, STD = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _LAYERS = {"1": "first", "2": "second", "3": "third"}
 _NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "var"}
@@ -21,6 +22,9 @@ class Pretrained(NamedTuple):
     model: str
     """The name of the model that the weights are of."""
     arrays: dict[str, np.ndarray]
+    mean: np.ndarray
+    """float32[3], in levels of 0 to 255. The weights expect `(image - mean) / std`."""
+    std: np.ndarray
 
     def fitting(self, like: Weights) -> Weights:
         """The arrays that take the place of `like`'s. A head for other classes is left out."""
@@ -44,7 +48,7 @@ def load(source: str) -> Pretrained:
     from safetensors import SafetensorError, numpy
 
     try:
-        tensors = numpy.load_file(_file(source))
+        tensors = numpy.load_file(_weights_file(source))
     except (OSError, SafetensorError, TypeError) as error:
         raise InputError(
             f"model.pretrained: cannot read {source} as safetensors: {error}."
@@ -68,13 +72,20 @@ def load(source: str) -> Pretrained:
             arrays[name] = np.ascontiguousarray(tensor.transpose(axes), np.float32)
         elif not key.endswith("num_batches_tracked"):
             raise InputError(f"model.pretrained: {source} has {key}, which a plain ResNet has not.")
-    return Pretrained(f"resnet{depths[0]}_imagenet", arrays)
+    return Pretrained(f"resnet{depths[0]}_imagenet", arrays, *_statistics(source))
 
 
-def _file(source: str) -> Path:
+def _local_weights(source: str) -> Path | None:
+    """The weights' file on this machine, or None if `source` is a repository."""
     path = Path(source).expanduser()
     if path.exists() or path.suffix == ".safetensors":
         return path / "model.safetensors" if path.is_dir() else path
+    return None
+
+
+def _weights_file(source: str) -> Path:
+    if path := _local_weights(source):
+        return path
     import huggingface_hub
 
     try:
@@ -84,6 +95,62 @@ def _file(source: str) -> Path:
         raise InputError(
             f"model.pretrained: {source!r} is no file here, and Hugging Face said: {reason}"
         ) from None
+
+
+def _config_file(source: str, name: str) -> Path | None:
+    """The file `name` beside the weights, or None if it is known not to be there."""
+    if weights := _local_weights(source):
+        path = weights.with_name(name)
+        return path if path.exists() or path.is_symlink() else None
+    import huggingface_hub as hub
+    from huggingface_hub.utils import EntryNotFoundError, LocalEntryNotFoundError
+
+    try:
+        return Path(hub.hf_hub_download(source, name))
+    except LocalEntryNotFoundError:  # The hub did not answer. The cache may recall a "no".
+        if hub.try_to_load_from_cache(source, name) is None:
+            raise
+    except EntryNotFoundError:
+        pass
+    return None
+
+
+def _statistics(source: str) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation in the first config that gives them, or else ImageNet's."""
+    for name, read in (("config.json", _timms), ("preprocessor_config.json", _transformers)):
+        try:
+            path = _config_file(source, name)
+            if path and (found := read(json.loads(path.read_bytes()))):
+                return found
+        except Exception as error:  # The hub's errors share no base but this.
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"model.pretrained: cannot read the mean and std in {name} of {source}: {reason}"
+            ) from None
+    return MEAN, STD
+
+
+def _timms(config: dict[str, Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    config = config.get("pretrained_cfg", config)  # Older ones have its fields at the top.
+    return _in_levels(config.get("mean"), config.get("std"))
+
+
+def _transformers(config: dict[str, Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    white = 1 / config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
+    if not config.get("do_normalize", True):
+        return _in_levels(0, 1, white)
+    return _in_levels(config.get("image_mean"), config.get("image_std"), white)
+
+
+def _in_levels(mean: Any, std: Any, white: float = 255) -> tuple[np.ndarray, np.ndarray] | None:
+    """Converts from a config's unit, in which 1 stands for the level `white`."""
+    if mean is None and std is None:
+        return None
+    pair = [np.float32(white) * np.array(x, np.float32) for x in (mean, std)]
+    usable = all(x.shape in ((), (1,), (3,)) and np.isfinite(x).all() for x in pair)
+    if not usable or (pair[1] <= 0).any():
+        raise ValueError(f"each is one number or three, and std is positive; got {mean} and {std}.")
+    return np.resize(pair[0], 3), np.resize(pair[1], 3)
 
 
 def _our_name(key: str, blocks: list[tuple[int, ...]]) -> str | None:

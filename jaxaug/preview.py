@@ -1,6 +1,5 @@
 """Contact sheets: what a policy, or each op of a space, does to a user's own images."""
 
-import contextlib
 import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,15 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from jaxaug import data, files, hardware, policies, spaces
+from jaxaug import files, hardware, policies, spaces
 from jaxaug.config import fields, fixed_policy
 from jaxaug.config.task import load_data
-from jaxaug.data import folder, scan
-from jaxaug.data.catalog import KNOWN_FILES
-from jaxaug.data.decode import Framing
-from jaxaug.data.pictures import Files, Pictures
+from jaxaug.data import sources, walking
+from jaxaug.data.glimpse import glimpse
+from jaxaug.data.options import COLUMN_FIELDS, ReadOptions
 from jaxaug.errors import InputError
 from jaxaug.ops.executor import Plan, execute
 from jaxaug.spec import units
@@ -44,9 +42,11 @@ def write(
     hardware.keep_compiled_programs(settings.runtime.compilation_cache)
     subject = spaces.get(space) if space else fixed_policy.build(settings.policy)
     sheet = contact_sheet(_examples(settings, rows, seed), subject, columns, seed)
+    mark = PngImagePlugin.PngInfo()  # By which a sheet among the data is known not to be data.
+    mark.add_text(*walking.SHEET_MARK)
     try:
         with files.atomic_write(out) as file:
-            sheet.save(file, file_format)
+            sheet.save(file, file_format, pnginfo=mark)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}.") from None
 
@@ -90,31 +90,15 @@ def contact_sheet(
 
 
 def _examples(settings: Any, count: int, seed: int) -> np.ndarray:
-    """A few training images. A folder needs no classes, and only those few files are read."""
+    """A few training images. A folder needs no classes, and only a few files are read."""
     source, rng = settings.data.source, np.random.default_rng(seed)
-    path = Path(source).expanduser()
-    if (
-        source in data.names()
-        or not path.exists()
-        or path.name in KNOWN_FILES
-        or path.suffix.lower() in (".npz", ".csv", ".tsv", ".txt")
-    ):
-        train = load_data(settings).train
-        return np.asarray(train.images[rng.permutation(len(train))[:count]])
-    store = Files(sorted(folder.walk(path)) if path.is_dir() else [str(path)])
-    size = scan.usual_size(store, np.arange(len(store)), _TILE)
-    pictures = Pictures.of(
-        store, Framing(*((settings.data.image_size,) * 2 if settings.data.image_size else size))
-    )
-    images = []
-    for row in rng.permutation(len(store)):
-        with contextlib.suppress(InputError):
-            images.append(pictures.read(row))
-        if len(images) == count:
-            break
-    if not images:
-        raise InputError(f"{path} has no image that can be read.")
-    return np.stack(images)
+    if sources.kind_of(source) in ("folder", "table", "file"):
+        asked = {
+            name: getattr(settings.data, name) for name in ("dir", "image_size", *COLUMN_FIELDS)
+        }
+        return glimpse(source, count, rng, ReadOptions(**asked, largest_side=_TILE))
+    train = load_data(settings).train
+    return np.asarray(train.images[rng.permutation(len(train))[:count]])
 
 
 def _tiles(images: np.ndarray, plan: Plan) -> list[Tile]:

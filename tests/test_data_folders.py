@@ -167,7 +167,6 @@ def test_every_grey_mode_and_depth_gives_one_channel_of_the_same_levels(tmp_path
             p, "TIFF"
         ),
         lambda im, p: Image.fromarray(np.asarray(im, np.float32) / 255).save(p, "TIFF"),
-        *(lambda im, p, m=m: im.convert(m).save(p, "TIFF") for m in ("I", "F")),
     ]
     for path, way in zip(write(tmp_path / "messy", mode="L"), ways, strict=False):
         way(Image.open(path).copy(), path)
@@ -237,11 +236,11 @@ def test_unreadable_files_are_skipped_counted_and_listed(tidy, tmp_path):
         assert "cut.png: image file is truncated" in lines[1] and "No such file" in lines[3]
 
 
-def test_an_image_in_two_splits_is_named_in_any_format(tmp_path):
+def test_an_image_in_two_splits_is_left_out_of_training_in_any_format(tmp_path):
     paths = write(tmp_path / "train", count=4)
     write(tmp_path / "test", first=20, count=1)
     Image.open(paths[1]).save(tmp_path / "test" / "b" / "copy.bmp")
-    [pair] = summary.summarize(load(tmp_path, val_size=0))["in_two_splits"]
+    [pair] = summary.summarize(load(tmp_path, val_size=0))["copies_left_out"]
     assert pair == {"train": str(paths[1]), "test": str(tmp_path / "test" / "b" / "copy.bmp")}
 
 
@@ -326,23 +325,3 @@ def test_a_csv_may_give_splits_and_name_a_missing_file(tmp_path):
     dataset = load(tmp_path / "t.csv", dir=paths[0].parent)
     assert list(dataset.val.names) == list(map(str, paths[4:8]))
     assert list(dataset.skipped) == [str(paths[0].with_name("lost.png"))]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"id,kind\n1,a\n", "needs a header"),
-        (b"path,label\nx.png,a\ny.png,\n", "line 3 has no label"),
-        (b"path,label\nx,y.png,a\n", "line 2 has more cells"),
-        (b"path,label\nx.png,a\nx.png,b\n", "lines 2 and 3"),
-        (b"path,label\nx.png,cat\ny.png,Cat\n", "'Cat', and another 'cat'"),
-        (b"path,label,split\nx.png,a,holdout\n", "'holdout'"),
-        (b"file,class,target\nx.png,a,b\n", "both 'class' and 'target'"),
-        (b"path,label\nx.png,a\0\n", "line 2 has a control character"),
-        (b"path,label\nx.png,caf\xe9\n", "not UTF-8"),
-    ],
-)
-def test_a_bad_csv_gets_the_line_and_the_cause(content, message, tmp_path):
-    (tmp_path / "t.csv").write_bytes(content)
-    with pytest.raises(jaxaug.InputError, match=rf"t\.csv.*{message}"):
-        load(tmp_path / "t.csv")

@@ -13,7 +13,7 @@ import numpy as np
 from jaxaug import files
 from jaxaug.data.dataset import digest
 
-_LAYOUT = 1  # Raise this when decoding changes, and every cache is rebuilt.
+_LAYOUT = 2  # Raise this when decoding changes, and every cache is rebuilt.
 _WRITER = ThreadPoolExecutor(1)
 
 

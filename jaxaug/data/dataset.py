@@ -3,22 +3,18 @@
 import dataclasses
 import functools
 import hashlib
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int, Shaped, UInt8, UInt64
 
+from jaxaug.data.decode import Framing
 from jaxaug.data.pictures import Pictures, concatenate
+from jaxaug.data.tone import Tone
 from jaxaug.errors import InputError
 
 SPLITS = ("train", "val", "test")
-SPLIT_SPELLINGS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "validate", "dev"),
-    "test": ("test", "testing"),
-}
 Rows = Int[np.ndarray, " rows"]
 
 
@@ -30,6 +26,12 @@ class Split:
     """Equal for equal images."""
     names: Shaped[np.ndarray, " N"] | None = None
     """Each image's file, or its row in the array that it came from."""
+    groups: Shaped[np.ndarray, "N depth"] | None = None
+    """The name of each image's group, or "". Each further column divides the groups further."""
+    originals: UInt64[np.ndarray, " N"] | None = None
+    """As `digests`, but also telling apart images that are equal only once they are shrunk."""
+    unscaled: Any = None
+    """The array that `names` index, if the images were scaled to 8 bits from it."""
 
     @classmethod
     def of(cls, images: UInt8[np.ndarray, "N H W C"], labels: Int[np.ndarray, " N"]) -> "Split":
@@ -41,8 +43,20 @@ class Split:
         return len(self.labels)
 
     def __getitem__(self, rows: Rows) -> "Split":
-        names = None if self.names is None else self.names[rows]
-        return Split(self.images[rows], self.labels[rows], self.digests[rows], names)
+        fields = ("images", "labels", "digests", "names", "groups", "originals")
+        taken = {name: x[rows] for name in fields if (x := getattr(self, name)) is not None}
+        return dataclasses.replace(self, **taken)
+
+    @property
+    def identities(self) -> UInt64[np.ndarray, " N"]:
+        """Equal for copies of one image."""
+        return self.digests if self.originals is None else self.originals
+
+    def copies_in(self, other: "Split") -> tuple[Rows, Rows]:
+        """The rows that have a copy in another split, and the row of each one's copy there."""
+        rows = np.flatnonzero(np.isin(self.identities, other.identities))
+        order = np.argsort(other.identities, kind="stable")
+        return rows, order[np.searchsorted(other.identities, self.identities[rows], sorter=order)]
 
     def __add__(self, other: "Split") -> "Split":
         labels = np.concatenate([self.labels, other.labels])
@@ -64,7 +78,12 @@ class Dataset:
 
     Attributes:
         customs: The values of `config.data` that are usual for this data, such as its padding.
-        skipped: The files that were left out, each with the reason.
+        skipped: The files and rows that were left out, each with the reason.
+        notes: Sentences that tell the user what was chosen for them, or not used.
+        copies_left_out: Each image that was taken out of training, and its copy in another split.
+        grouped_by: What the splits' `groups` are, in the plural, such as "sub-folders".
+        tone: How images that were deep or transparent became 8-bit.
+        streams: Whether the images go to the device in chunks, rather than staying there.
     """
 
     train: Split
@@ -73,6 +92,11 @@ class Dataset:
     test: Split | None = None
     customs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    copies_left_out: tuple[Mapping[str, str], ...] = ()
+    grouped_by: str = "groups"
+    tone: Tone = Tone()
+    streams: bool = False
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -81,6 +105,12 @@ class Dataset:
     @property
     def resized_crop(self) -> bool:
         return isinstance(self.train.images, Pictures) and self.train.images.framing.resized_crop
+
+    @property
+    def framing(self) -> Framing:
+        """How to read a new image as the training images were read."""
+        height, width, channels = self.image_shape
+        return Framing(height, width, channels, self.resized_crop, self.tone)
 
     def splits(self) -> dict[str, Split]:
         return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
@@ -94,18 +124,13 @@ class Dataset:
         return summary.hexdigest()[:16]
 
 
-def split_named(name: str) -> str | None:
-    """The split that a name such as "Validation", "train_set" or "seg_test" stands for, if any."""
-    for split, words in SPLIT_SPELLINGS.items():
-        if re.fullmatch(
-            rf"(\w+[ _-])?({'|'.join(words)})[ _-]?(set|data|images|imgs)?\d*", name.lower()
-        ):
-            return split
-    return None
-
-
 def digest(pixels: Any) -> int:
     return int.from_bytes(hashlib.sha1(pixels, usedforsecurity=False).digest()[:8])
+
+
+def count_of(size: float, total: int) -> int:
+    """A size is a count, or a fraction of the total if under 1."""
+    return max(1, round(size * total)) if size < 1 else int(size)
 
 
 def hold_out(split: Split, size: float, seed: int, field: str) -> tuple[Split, Split]:
@@ -114,7 +139,7 @@ def hold_out(split: Split, size: float, seed: int, field: str) -> tuple[Split, S
     Every class keeps an image in the rest. Copies of one image stay together, so that none is
     both trained on and scored.
     """
-    count = max(1, round(size * len(split))) if size < 1 else int(size)
+    count = count_of(size, len(split))
     if count > len(split) - len(np.unique(split.labels)):
         raise InputError(
             f"{field}={size:g} leaves too few of the {len(split)} images to keep one of each class."

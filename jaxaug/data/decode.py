@@ -1,14 +1,18 @@
 """Turns an image file, of any mode and size, into pixels of one size."""
 
+import contextlib
 import dataclasses
 import math
 import random
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from jaxaug.data import flatten
+from jaxaug.data.samples import OtherTiff, samples_of
+from jaxaug.data.tone import Scale, Tone
 from jaxaug.errors import InputError
 
 MAX_PIXELS = 80_000_000
@@ -33,17 +37,38 @@ class Framing:
 
     Without `resized_crop` the whole image is resized, so nothing that decides its label is cut
     off. With it, training takes ImageNet's random-resized crop and evaluation its centre crop.
+    `tone` says how images that are deep or transparent become 8-bit.
     """
 
     height: int
     width: int
     channels: int = 3
     resized_crop: bool = False
+    tone: Tone = Tone()
+
+    @classmethod
+    def earlier(cls, height: int, width: int, channels: int, resized_crop: bool) -> "Framing":
+        """Reads as version 0.2.0 did: each file by a scale of its own, and on white."""
+        return cls(height, width, channels, resized_crop, Tone(per_file=True))
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self)
+        tone = {k: list(v) if isinstance(v, Scale) else v for k, v in fields["tone"].items()}
+        return fields | {"tone": tone}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Framing":
+        tone: Any = {k: Scale(*v) if isinstance(v, list) else v for k, v in fields["tone"].items()}
+        return cls(**fields | {"tone": Tone(**tone)})
 
     def pixels(
-        self, image: Image.Image, rng: random.Random | None = None
+        self,
+        image: Image.Image,
+        rng: random.Random | None = None,
+        traits: flatten.Traits | None = None,
     ) -> UInt8[np.ndarray, "H W C"]:
-        """The view for evaluation, or with `rng` a view for training."""
+        """The view for evaluation, or with `rng` a view for training. Fills in any `traits`."""
+        samples = None if self.tone.per_file else samples_of(image)
         # The image is framed as it is stored, and only the small result is turned upright.
         turn = _upright_turn(image)
         size = (self.height, self.width) if turn in _SIDEWAYS else (self.width, self.height)
@@ -55,7 +80,15 @@ class Framing:
         wanted = (math.ceil(image.width * needed), math.ceil(image.height * needed))
         if drafted := image.draft(None, wanted):
             box = tuple(edge * drafted[1][2] / stored_width for edge in box)
-        image = _eight_bit(image)
+        if traits and image.format == "TIFF":
+            traits.extra_pages = getattr(image, "is_animated", False)
+        if samples:
+            image = flatten.scaled(samples, self.tone, traits)
+            if samples.orientation in _TURNS:
+                image = image.transpose(_TURNS[samples.orientation])
+        elif self.tone.per_file:
+            image = flatten.scaled_alone(image)
+        image = flatten.opaque(image, self.tone.backdrop, traits)
         if image.size != size or box != (0, 0, *size):
             image = image.resize(size, Image.Resampling.BILINEAR, box)  # type: ignore[arg-type]
         image = image if turn is None else image.transpose(turn)
@@ -84,7 +117,7 @@ class Framing:
 def opened(file: str | IO[bytes], name: str) -> Image.Image:
     """Reads the header, whatever the file's extension, and refuses an image past the limit."""
     try:
-        image = Image.open(file, formats=_FORMATS)
+        image = _header(file)
         if image.width * image.height <= MAX_PIXELS:
             return image
         image.close()
@@ -93,31 +126,24 @@ def opened(file: str | IO[bytes], name: str) -> Image.Image:
     raise InputError(f"{name} has more than {MAX_PIXELS:,} pixels, the limit; shrink or remove it.")
 
 
+def _header(file: str | IO[bytes]) -> Image.Image:
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        with open(file, "rb") if isinstance(file, str) else contextlib.nullcontext(file) as stream:
+            stream.seek(0)
+            if stream.read(4) not in TiffImagePlugin.PREFIXES:
+                raise
+            stream.seek(0)
+        return OtherTiff(file)
+
+
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """The width and height once EXIF rotation is applied."""
     return (image.height, image.width) if _upright_turn(image) in _SIDEWAYS else image.size
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:
-    if image.format == "TIFF":  # Pillow turns these itself as it reads them.
+    if image.format == "TIFF":  # These are turned as they are read.
         return None
     return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """RGB or L. Pillow's own conversion would clip deep images, and show what is transparent."""
-    if image.mode.startswith("I") or image.mode == "F":
-        levels = np.asarray(image)
-        white = 65535 if image.mode.startswith("I;16") or image.format == "PPM" else None
-        if image.mode == "F" or not white:
-            scales = (1, 255) if image.mode == "F" else (255, 65535)
-            white = next((s for s in scales if 0 <= levels.min() <= levels.max() <= s), None)
-        if not white:
-            raise ValueError(
-                f"its levels, {levels.min():g} to {levels.max():g}, fit no known scale"
-            )
-        return Image.fromarray(np.round(levels * (255 / white)).astype(np.uint8))
-    if image.has_transparency_data:
-        backdrop = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("RGB", "L") else image.convert("RGB")

@@ -1,116 +1,168 @@
-"""A folder of class folders, with or without a level of splits above them."""
+"""A folder of class folders, with a level of splits above them, below them or nowhere."""
 
-import dataclasses
+import collections
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from jaxaug.data import listing
-from jaxaug.data.dataset import Dataset, split_named
-from jaxaug.data.options import ReadOptions
+from jaxaug.data import labels, split_names
+from jaxaug.data.assemble import assemble
+from jaxaug.data.dataset import Dataset
+from jaxaug.data.listing import TABLE_SUFFIXES, Contents, Entry, list_files
+from jaxaug.data.options import COLUMN_FIELDS, ReadOptions
+from jaxaug.data.split_names import Named, split_in
+from jaxaug.data.text import quoted
+from jaxaug.data.walking import children, named_as_image, refuse_a_run, walk
 from jaxaug.errors import InputError
 
-_SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "#recycle"}
-_SYSTEM_FOLDERS |= {"system volume information"}
+_WRAPPERS = ("images", "imgs", "data", "dataset", "test_images")
+
+
+class _Class(NamedTuple):
+    """A folder of one class's images. `split` is None if its place names none."""
+
+    folder: Path
+    label: str
+    split: str | None
 
 
 def read_folder(root: Path, options: ReadOptions) -> Dataset:
+    contents = list_folder(root, options)
+    if not contents.declared:
+        raise InputError(f"{root} has {contents.entries[0].split} images but no train/ folder.")
+    return assemble(list_files(contents, options), options)
+
+
+def list_folder(root: Path, options: ReadOptions) -> Contents:
+    """Every file with its class, split and sub-folders. No image is opened."""
+    named = [field for field in COLUMN_FIELDS[2:] if not options.is_off(field)]
+    options.refuse([*COLUMN_FIELDS[:2], *named], f"{root} is a folder, which has no columns")
     root = Path(os.path.abspath(root))
-    splits, ignored = _split_folders(root)
-    skipped = {str(path): "beside the splits, so in none of them" for path in ignored}
-    entries, declared = [], set()
-    for split, folder in splits.items():
-        classes, loose = _children(folder)
-        skipped |= {path: "in no class folder" for path in loose if listing.named_as_image(path)}
-        for path in classes:
-            label = listing.canonical(path.name)
-            declared |= {label} if split == "train" else set()
-            entries += [listing.Entry(file, label, split) for file in walk(path)]
-    if not declared:
+    refuse_a_run(root)
+    contents = Contents(str(root), has_litter=True)
+    classes = list(_classes(_unwrapped(root), contents, options.is_off("split_column")))
+    for folder, label, split in classes:
+        if labels.UNLABELLED.fullmatch(label) and not options.earlier_rules:
+            contents.skipped[str(folder)] = "unlabelled"
+            continue
+        contents.declared |= {label} if split in ("train", None) else set()
+        start = len(str(folder)) + 1
+        contents.entries += [
+            Entry(file, label, split, tuple(file[start:].split(os.sep)[:-1]))
+            for file in walk(folder)
+        ]
+    tables = sorted(
+        Path(file).name for file in children(root)[1] if file.lower().endswith(TABLE_SUFFIXES)
+    )
+    tables = [name for name in tables if split_in(name) or not name.lower().endswith(".txt")]
+    if not contents.entries or (tables and len(classes) < 2):
+        hint = f", or give the table of labels as the data: {quoted(tables)}" if tables else ""
         raise InputError(
-            f"{splits['train']} has no class folders; give each class a folder of its own."
+            f"{root} has no class folders with images; give each class a folder of its own{hint}."
         )
-    found = listing.list_files(str(root), entries, declared)
-    found = dataclasses.replace(found, skipped=skipped, has_litter=True)
-    return listing.assemble(found, options, declared)
+    if tables:
+        contents.notes.append(
+            f"Labels and splits were read from the folders, and not from {quoted(tables)}. To use "
+            "a table, give it as the data."
+        )
+    contents.find_splits_in([entry.groups for entry in contents.entries], options)
+    return contents
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
-    """Every file that is not hidden, at any depth. Links are followed, except back up the tree."""
-    real = folder.resolve()
-    if real not in above:
-        above |= {real, *real.parents, *(parent.resolve() for parent in folder.parents)}
-        folders, files = _children(folder)
-        yield from files
-        for child in folders:
-            yield from walk(child, above)
-
-
-def _children(folder: Path) -> tuple[list[Path], list[str]]:
-    folders, files = [], []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_FOLDERS:
-                    continue
-                if entry.is_symlink():
-                    # `os.path` answers False for a broken or circular link, and never raises.
-                    is_file = os.path.isfile(entry) or not os.path.exists(entry)
-                    is_folder = os.path.isdir(entry) and not _leads_up(Path(entry))
-                else:
-                    is_file, is_folder = entry.is_file(), entry.is_dir()
-                if is_file:
-                    files.append(entry.path)
-                elif is_folder:
-                    folders.append(Path(entry))
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(folders), files
-
-
-def _leads_up(link: Path) -> bool:
-    return link.parent.resolve().is_relative_to(link.resolve())
+def _classes(root: Path, contents: Contents, pooled: bool) -> Iterator[_Class]:
+    """The class folders. What lies beside them is listed as skipped."""
+    folders = children(root)[0]
+    named = _named(folders)
+    use = split_names.settled({name.split for name in named.values()})
+    homes: dict[Path, str | None] = {root: None}
+    if _name_classes_too(named):
+        homes = {}
+        for path, name in named.items():
+            yield _Class(path, labels.canonical(name.rest), None if pooled else use[name.split])
+    elif _are_splits(named, folders, pooled):
+        homes = {_unwrapped(path): None if pooled else use[n.split] for path, n in named.items()}
+        _refuse_two_of_a_split({path: use[n.split] for path, n in named.items() if not pooled})
+    if root not in homes:
+        beside = (str(path) for path in folders if path not in named)
+        contents.skipped |= dict.fromkeys(beside, "beside the splits, so in none of them")
+    for home, split in homes.items():
+        inside, loose = children(home, top=True)
+        contents.skipped |= dict.fromkeys(filter(named_as_image, loose), "in no class folder")
+        if (
+            split not in ("train", None)
+            and len(inside) == 1
+            and inside[0].name.lower() in _WRAPPERS
+        ):
+            contents.skipped[str(inside[0])] = "its images are in no class folder"
+        else:
+            yield from (_Class(path, labels.canonical(path.name), split) for path in inside)
 
 
 def _unwrapped(folder: Path) -> Path:
     """Steps into the lone folder that unpacking an archive leaves: `photos/photos/`."""
-    folders = _children(folder)[0]
+    folders = children(folder)[0]
     if len(folders) != 1:
         return folder
-    holds_splits = any(split_named(child.name) for child in _children(folders[0])[0])
-    return _unwrapped(folders[0]) if folders[0].name == folder.name or holds_splits else folder
+    inner = children(folders[0])[0]
+    named = [path for path in inner if split_in(path.name)]
+    # In `photos/cat/{train,test}` and `train/{bus,train}`, the lone folder is no wrapper.
+    holds_splits = any(map(_holds_classes, named)) or _name_classes_too(_named(inner))
+    wraps = folders[0].name == folder.name or (inner and folders[0].name.lower() in _WRAPPERS)
+    return _unwrapped(folders[0]) if wraps or holds_splits else folder
 
 
-def _split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
-    """Each split's folder of classes, and the folders that belong to no split.
+def _named(folders: list[Path]) -> dict[Path, Named]:
+    return {path: name for path in folders if (name := split_in(path.name))}
 
-    A class may be called "train" too, so a split must itself be made of folders.
-    """
-    root = _unwrapped(root)
-    folders = _children(root)[0]
-    named = [(split, path) for path in folders if (split := split_named(path.name))]
-    others = [path for path in folders if not split_named(path.name)]
-    nested = [(split, path) for split, path in named if _holds_classes(path)]
-    one_of_each = 0 < len(named) == len(dict(named))
-    if not nested and (others or not one_of_each):
-        return {"train": root}, []
-    if len(named) == 1 and any(any(map(listing.named_as_image, walk(path))) for path in others):
+
+def _name_classes_too(named: dict[Path, Named]) -> bool:
+    """Whether each folder is one split of one class, as `trainA`, `testA` and `trainB` are."""
+    trained = {name.rest for name in named.values() if name.split == "train"}
+    scored = {name.rest for name in named.values() if name.split != "train"}
+    fits = len(trained) > 1 and "" not in trained and bool(scored) and scored <= trained
+    return fits and not _share_classes([path for path in named if named[path].split == "train"])
+
+
+def _are_splits(named: dict[Path, Named], folders: list[Path], pooled: bool) -> bool:
+    """Whether the folders that are named like splits are splits. A class may be "train" too."""
+    others = [path for path in folders if path not in named]
+    nested = [path for path in named if _holds_classes(path)]
+    rests = collections.Counter(name.rest.lower() for name in named.values())
+    alike = bool(named) and (max(rests.values()) > 1 or "" in rests or len(folders) == 1)
+    if not nested:  # Splits without class folders are refused later, for that.
+        kinds = {name.split for name in named.values()}
+        return not (others or pooled) and len(rests) == 1 and len(kinds) == len(named)
+    if not (alike or (_share_classes(folders) and not pooled)):
+        return False
+    if len(named) == 1 and any(any(map(named_as_image, walk(path))) for path in others):
+        if pooled:
+            return False
         raise InputError(
-            f"{named[0][1]} could be a split or a class, as {others[0].name!r} lies beside it. If "
-            "it is a split, give it as the data; if it is a class, put its images directly in it."
+            f"{nested[0]} could be a split or a class, as {others[0].name!r} lies beside it. If "
+            "it is a split, give it as the data, or name the others val or test; if it is a "
+            "class, set data.split_column to 'none'."
         )
-    splits: dict[str, Path] = {}
-    for split, path in named:
-        if splits.setdefault(split, path) != path:
+    return True
+
+
+def _refuse_two_of_a_split(splits: dict[Path, str]) -> None:
+    first: dict[str, Path] = {}
+    for path, split in splits.items():
+        if _holds_classes(path) and first.setdefault(split, path) != path:
             raise InputError(
-                f"Both {splits[split]} and {path} could be the {split} split; rename one."
+                f"Both {first[split]} and {path} could be the {split} split; rename one."
             )
-    if "train" not in splits:
-        raise InputError(f"{root} has {named[0][1].name}/ but no train/ folder.")
-    return {split: _unwrapped(path) for split, path in splits.items()}, others
+
+
+def _share_classes(folders: list[Path]) -> bool:
+    """Whether two of these folders have the same folders in them, two or more."""
+    inside = [{x.name.casefold() for x in children(_unwrapped(path))[0]} for path in folders]
+    counts = collections.Counter(name for names in inside for name in names)
+    return sum(count > 1 for count in counts.values()) > 1
 
 
 def _holds_classes(folder: Path) -> bool:
-    folders, files = _children(folder)
-    loose = sum(map(listing.named_as_image, files))
+    folders, files = children(folder)
+    loose = sum(map(named_as_image, files))
     return bool(folders) and (not loose or loose < sum(1 for f in folders for _ in walk(f)))

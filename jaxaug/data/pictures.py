@@ -15,6 +15,7 @@ from PIL import Image
 
 from jaxaug import host
 from jaxaug.data import decode
+from jaxaug.data.flatten import Traits
 from jaxaug.errors import InputError
 
 
@@ -125,11 +126,13 @@ class Pictures:
     def __getitem__(self, rows: Any) -> "Pictures":
         return dataclasses.replace(self, numbers=self.numbers[rows])
 
-    def read(self, row: int, rng: random.Random | None = None) -> UInt8[np.ndarray, "H W C"]:
+    def read(
+        self, row: int, rng: random.Random | None = None, traits: Traits | None = None
+    ) -> UInt8[np.ndarray, "H W C"]:
         number = int(self.numbers[row])
         try:
             with self.store.open(number) as image:
-                return self.framing.pixels(image, rng)
+                return self.framing.pixels(image, rng, traits)
         except InputError:
             raise
         except Exception as error:  # Pillow's decoders raise many kinds.

@@ -1,107 +1,207 @@
-"""A CSV file of image paths and labels, and perhaps splits."""
+"""A CSV file of images and their labels, and perhaps their splits and groups."""
 
-import csv
-import io
+import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from jaxaug.data import listing
-from jaxaug.data.dataset import Dataset, split_named
-from jaxaug.data.options import ReadOptions
+from jaxaug.data import cells, columns, labels, split_names
+from jaxaug.data.assemble import assemble
+from jaxaug.data.dataset import Dataset
+from jaxaug.data.listing import Contents, Entry, list_files
+from jaxaug.data.locate import Locator
+from jaxaug.data.options import OFF, ReadOptions
+from jaxaug.data.split_names import split_in
+from jaxaug.data.text import printable, quoted
 from jaxaug.errors import InputError
 
-_HEADINGS = {
-    "path": r"(image|img|file)?(path|filename|filepath)s?|(image|img|file)(name|file)?s?",
-    "label": r"(label|class|category|target)(name|s|es)?",
-    "split": r"split|set|subset|partition",
-}
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
+_FEW_BAD_ROWS, _SHOWN = 5, 10
 
-Rows = list[tuple[int, list[str]]]
+
+@dataclasses.dataclass
+class _Sheet:
+    """One table, as columns of the things that we need from it."""
+
+    path: Path
+    table: cells.Table
+    locator: Locator
+    files: list[str]
+    labels: list[str]
+    label_columns: list[str]
+    splits: list[str | None] | None
+    split_cells: list[str]
+    groups: list[str] | None
+    grouped_by: str
+    notes: list[str]
 
 
 def read_table(path: Path, options: ReadOptions) -> Dataset:
-    """Paths are taken from `data.dir` if it is set, and from the file's own folder if not."""
-    base = Path(options.dir or path.parent).expanduser().absolute()
+    return assemble(list_files(list_table(path, options), options), options)
+
+
+def list_table(path: Path, options: ReadOptions, classes: Collection[str] = ()) -> Contents:
+    """The rows that can be used. Paths start from `data.dir`, or else from the file's folder.
+
+    A label that is among `classes` is never taken for a missing one.
+    """
+    first = _sheet(path, options)
+    contents = Contents(str(path.absolute()), notes=first.notes, grouped_by=first.grouped_by)
+    sheets = [first, *_beside(first, options, contents)]
+    missing = labels.missing_among({label for sheet in sheets for label in sheet.labels})
+    missing = {""} if options.earlier_rules else missing - set(classes)
+    rows = [row for sheet in sheets for row in _entries(sheet, missing, contents)]
+    contents.entries = _once_each(rows, contents)
+    if not contents.entries:
+        example = (
+            "; for one, {}: {}".format(*min(contents.skipped.items())) if contents.skipped else ""
+        )
+        raise InputError(printable(f"{path} has no row with an image and a label{example}."))
+    _read_folders(contents, options, as_groups=first.groups is None)
+    return contents
+
+
+def _sheet(path: Path, options: ReadOptions) -> _Sheet:
+    locator = Locator(Path(os.path.abspath(Path(options.dir or path.parent).expanduser())))
     try:
-        entries = list(_entries(path.read_text("utf-8-sig"), base))
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text; save it as "CSV UTF-8".') from None
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from None
-    return listing.assemble(listing.list_files(str(path.absolute()), entries), options)
-
-
-def _entries(text: str, base: Path) -> Iterator[listing.Entry]:
-    rows, columns, width = _table(text, base)
-    first_seen: dict[str, tuple[int, listing.Entry]] = {}
-    spellings: dict[object, str] = {}
-    for line, cells in rows:
-        if any(cells[width:]):
-            raise InputError(
-                f"line {line} has more cells than the header; quote those with commas."
+        table = cells.read(path, locator)
+        every = table.columns()
+        files = columns.path_column(every, options.path_column, locator)
+        free = {name: values for name, values in every.items() if name != files}
+        split = _split(free, options)
+        free = {name: values for name, values in free.items() if name not in split.used}
+        group = None
+        if not options.is_off("group_column") and (options.group_column or len(free) > 1):
+            others = {name: x for name, x in free.items() if name != options.label_column}
+            group = columns.group_column(
+                every if options.group_column else others, options.group_column
             )
-        row = {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
-        if missing := [name for name, cell in row.items() if not cell]:
-            raise InputError(f"line {line} has no {missing[0]}.")
-        split = split_named(row.get("split", "train"))
-        if split is None:
-            raise InputError(f"line {line} has the split {row['split']!r}, not train, val or test.")
-        label = re.sub(r"^(\d+)\.0+$", r"\1", listing.canonical(row["label"]))
-        if re.search(r"[\x00-\x1f]", label):
-            raise InputError(f"line {line} has a control character in the class {label!r}.")
-        if (other := spellings.setdefault(label.casefold(), label)) != label and len(label) > 1:
-            raise InputError(
-                f"line {line} has the class {label!r}, and another {other!r}; use one."
-            )
-        entry = listing.Entry(_located(row["path"], base), label, split)
-        earlier_line, earlier = first_seen.setdefault(entry.path, (line, entry))
-        if earlier.label != label:
-            raise InputError(
-                f"lines {earlier_line} and {line} give {row['path']} different classes."
-            )
-        if earlier is entry or earlier.split != split:
-            yield entry
+        free = {name: values for name, values in free.items() if name != group}
+        label = columns.label_columns(free, options.label_column, every)
+        found = columns.labels_in(every, label)
+    except InputError as error:
+        raise InputError(printable(f"{path}: {error}")) from None
+    notes = [f"{path.name}: {note}" for note in split.notes]
+    if unused := [name for name in free if name not in label]:
+        notes.append(
+            f"{path.name}: the images are in {files!r} and the labels in {quoted(label)}. Not "
+            f"used: {quoted(unused)}."
+        )
+    return _Sheet(
+        *(path, table, locator, every[files], found, label),
+        *(split.splits, every[split.used[0]] if split.splits else []),
+        *(every[group] if group else None, f"values of {group!r}" if group else "sub-folders"),
+        notes,
+    )
 
 
-def _table(text: str, base: Path) -> tuple[Rows, dict[str, int], int]:
-    """The rows below the header, the column of each heading, and how many columns there are."""
-    readings = [_rows(text, delimiter) for delimiter in _DELIMITERS]
-    for rows in readings:
-        for index, (_, cells) in enumerate(rows[:_HEADER_WITHIN]):
-            columns = _columns(cells)
-            if "path" in columns and "label" in columns:
-                return [row for row in rows[index + 1 :] if row[1] != cells], columns, len(cells)
-    for rows in readings:
-        if rows and len(rows[0][1]) == 2 and Path(_located(rows[0][1][0], base)).is_file():
-            return rows, {"path": 0, "label": 1}, 2
-    raise InputError("it needs a header with a path column and a label column, such as path,label.")
+def _split(free: dict[str, list[str]], options: ReadOptions) -> split_names.SplitColumns:
+    """A column of labels is no split, and one that the user turned off is no label."""
+    if len(free) < 2 and options.split_column is None:
+        return split_names.SplitColumns(None, [], [])
+    if options.is_off("split_column"):
+        return split_names.SplitColumns(None, split_names.candidates(free), [])
+    if options.split_column is None:
+        taken = {*(options.label_column or "").split(","), options.group_column}
+        taken |= {x for x in free if cells.LABEL_HEADING.fullmatch(split_names.plain(x))}
+        free = {name: values for name, values in free.items() if name not in taken}
+    return split_names.in_columns(free, options.split_column)
 
 
-def _rows(text: str, delimiter: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [row for row in rows if any(row[1])]
-
-
-def _columns(cells: list[str]) -> dict[str, int]:
-    words = [re.sub(r"[\s_-]", "", cell.lower()) for cell in cells]
-    matches = {
-        name: [at for at, word in enumerate(words) if re.fullmatch(pattern, word)]
-        for name, pattern in _HEADINGS.items()
+def _beside(first: _Sheet, options: ReadOptions, contents: Contents) -> Iterator[_Sheet]:
+    """The labelled test.csv and val.csv that lie beside a train.csv. Gives each its split."""
+    own = split_in(first.path.stem)
+    if not own or own.split != "train" or options.is_off("split_column"):
+        return
+    named = {
+        path: name.split
+        for path in sorted(first.path.parent.iterdir())
+        if path.suffix == first.path.suffix and not path.name.startswith(".")
+        if (name := split_in(path.stem)) and name.rest == own.rest and name.split != "train"
     }
-    columns: dict[str, int] = {}
-    for name, found in matches.items():
-        exact = [at for at in found if words[at] == name] or found
-        if len(exact) > 1 and matches["path"] and matches["label"]:
-            one, other = (cells[at] for at in exact[:2])
-            raise InputError(f"both {one!r} and {other!r} could be the {name}; call one {name!r}.")
-        columns |= {name: exact[0]} if exact else {}
-    return columns
+    asked = dataclasses.replace(options, label_column=",".join(first.label_columns))
+    use, given = split_names.settled(set(named.values())), set(first.splits or ())
+    for path, split in named.items():
+        try:
+            if use[split] in given:
+                raise InputError(f"{path}: {first.path.name} has a {use[split]} split of its own.")
+            sheet = _sheet(path, dataclasses.replace(asked, split_column=OFF))
+            if len(set(sheet.labels) - labels.missing_among(set(sheet.labels))) < 2:
+                raise InputError(f"{path}: its rows have no labels, or all the same one.")
+        except InputError as error:
+            contents.notes.append(f"{path.name} is not used as a split. {error}")
+            continue
+        first.splits = first.splits or ["train"] * len(first.files)
+        sheet.splits = [use[split]] * len(sheet.files)
+        contents.notes.append(f"{path.name}, beside {first.path.name}, is the {use[split]} split.")
+        yield sheet
 
 
-def _located(cell: str, base: Path) -> str:
-    return os.path.normpath(os.path.join(base, os.path.expanduser(cell.replace("\\", "/"))))
+def _entries(sheet: _Sheet, missing: set[str], contents: Contents) -> list[tuple[str, Entry]]:
+    """Each usable row's place and entry. Others are skipped or, if many, refused at once."""
+    rows, bad, width = [], {}, len(sheet.table.headings)
+    own = split_in(sheet.path.stem)
+    for n, (line, row) in enumerate(sheet.table.rows):
+        place, label = f"{sheet.path}, line {line}", labels.canonical(sheet.labels[n])
+        split = sheet.splits[n] if sheet.splits else None
+        files = sheet.locator.matches(sheet.files[n]) if sheet.locator.searches else []
+        files = sheet.locator.likeliest(files, label, split or (own.split if own else None))
+        if any(row[width:]):
+            bad[line] = "has more cells than the header; quote those with commas"
+        elif not sheet.files[n]:
+            bad[line] = "names no image"
+        elif label in missing:
+            contents.skipped[place] = f"{sheet.files[n]} is unlabelled ({label!r})"
+        elif re.search(r"[\x00-\x1f]", label + sheet.files[n]):
+            bad[line] = f"has a control character in {sheet.files[n]!r} or its class {label!r}"
+        elif sheet.splits and split is None:
+            bad[line] = f"has the split {sheet.split_cells[n]!r}, not train, val or test"
+        elif len(files) > 1:
+            bad[line] = f"could be {files[0]} or {files[1]}; set data.dir to the folder of one"
+        else:
+            file = files[0] if files else sheet.locator.path(sheet.files[n])
+            group = (sheet.groups[n],) if sheet.groups else ()
+            rows.append((place, Entry(file, label, split, group)))
+    if len(bad) > max(_FEW_BAD_ROWS, len(sheet.files) // 10) or (bad and not rows):
+        shown = "; ".join(f"line {line} {bad[line]}" for line in list(bad)[:_SHOWN])
+        more = f"; and {len(bad) - _SHOWN} more" if len(bad) > _SHOWN else ""
+        raise InputError(printable(f"{sheet.path}: {len(bad)} rows are bad: {shown}{more}."))
+    contents.skipped |= {f"{sheet.path}, line {line}": cause for line, cause in bad.items()}
+    return rows
+
+
+def _read_folders(contents: Contents, options: ReadOptions, as_groups: bool) -> None:
+    """The folders in the paths may give the split, and the groups if no column does."""
+    entries = contents.entries
+    folders = [os.path.dirname(entry.path) for entry in entries]
+    start = len(os.path.commonpath(set(folders)))
+    paths = [tuple(filter(None, folder[start:].split(os.sep))) for folder in folders]
+    pairs = {(folder, entry.label) for folder, entry in zip(folders, entries, strict=True)}
+    if as_groups and len(pairs) > len({label for _, label in pairs}):
+        contents.entries = [
+            entry._replace(groups=tuple(x for x in path if x.casefold() != entry.label.casefold()))
+            for entry, path in zip(entries, paths, strict=True)
+        ]
+    contents.find_splits_in(paths, options)
+
+
+def _once_each(rows: list[tuple[str, Entry]], contents: Contents) -> list[Entry]:
+    """Drops repeated rows, and skips an image that is listed with two classes."""
+    classes = labels.class_of(entry.label for _, entry in rows)
+    seen: dict[str, tuple[str, Entry]] = {}
+    disputed = {}
+    for place, entry in rows:
+        first_place, first = seen.setdefault(entry.path, (place, entry))
+        if classes[first.label] != classes[entry.label]:
+            disputed[entry.path] = (
+                f"listed with two labels, {first.label!r} ({os.path.basename(first_place)}) and "
+                f"{entry.label!r} ({os.path.basename(place)})"
+            )
+    if len(disputed) > max(_FEW_BAD_ROWS, len(seen) // 10):
+        contents.notes.append(
+            f"The labels look multiple: {len(disputed)} of {len(seen)} images are listed with more "
+            "than one, and are skipped. Each image needs one class."
+        )
+    contents.skipped |= disputed
+    kept = {(e.path, e.split): e for _, e in reversed(rows) if e.path not in disputed}
+    return list(reversed(kept.values()))

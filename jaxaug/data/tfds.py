@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from jaxaug.data import cache, decode, listing
+from jaxaug.data.assemble import assemble
 from jaxaug.data.dataset import SPLITS, Dataset
 from jaxaug.data.options import ReadOptions
 from jaxaug.errors import InputError
@@ -73,7 +74,7 @@ def read_tfds(name: str, options: ReadOptions) -> Dataset:
     found = listing.Listing(
         f"{title} in {builder.data_dir}", records, stamps, labels, split_of, names
     )
-    return listing.assemble(found, options)
+    return assemble(found, options)
 
 
 def _prepared(tfds: Any, name: str, options: ReadOptions) -> Any:

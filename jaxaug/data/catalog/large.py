@@ -13,7 +13,7 @@ from jaxaug.data.catalog import archives
 from jaxaug.data.catalog.download import Remote, fetch
 from jaxaug.data.dataset import Dataset, Split, digest
 from jaxaug.data.folder import read_folder
-from jaxaug.data.options import ReadOptions
+from jaxaug.data.options import OFF, ReadOptions
 from jaxaug.data.pictures import Files, Pictures, Spans, Store
 from jaxaug.errors import InputError
 
@@ -57,7 +57,7 @@ def imagenet(options: ReadOptions) -> Dataset:
     if not train_tar.exists() and (folder / "train").is_dir():
         framing = options.framing(SIDE, SIDE, crops=True)
         asked = dataclasses.replace(
-            options, image_size=framing.height, resized_crop=framing.resized_crop
+            options, image_size=framing.height, resized_crop=framing.resized_crop, group_column=OFF
         )
         unpacked = read_folder(folder, asked)
         if unpacked.val is None:

@@ -59,7 +59,7 @@ class Framing:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Framing":
         tone: Any = {k: Scale(*v) if isinstance(v, list) else v for k, v in fields["tone"].items()}
-        return cls(**fields | {"tone": Tone(**tone)})
+        return dataclasses.replace(cls(**fields), tone=Tone(**tone))
 
     def pixels(
         self,

@@ -15,7 +15,7 @@ _LARGEST_SHARE = 0.85  # A group with more of its class leaves too little to sco
 class Grouping(NamedTuple):
     units: Int[np.ndarray, " N"]
     """For each image, the number of the group, or of the lone image, that it moves with."""
-    count: int
+    whole: int
     """How many groups stay whole."""
     thin: list[int]
     """The classes whose groups are too few or too uneven, and whose images are drawn singly."""

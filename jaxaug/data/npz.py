@@ -134,8 +134,8 @@ def _with_columns(archive: Archive, rest: dict[str, Stored], options: ReadOption
             raise InputError(
                 f"{quoted(used)}: image {splits.index(None)} is in no split, or in two."
             )
-        if twice := set(splits) & set(parts) - {"train"}:
-            raise InputError(f"both {used[0]} and x_{min(twice)} give the {min(twice)} split.")
+        if twice := [name for name in parts if name != "train" and name in splits]:
+            raise InputError(f"both {used[0]} and x_{twice[0]} give the {twice[0]} split.")
         del parts["train"]
         for name in set(splits):
             parts[str(name)] = whole._replace(rows=np.flatnonzero(np.array(splits) == name))

@@ -1,7 +1,7 @@
 """The stored values of images that Pillow would clip, cut to 8 bits, misread or refuse."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Shaped, UInt8
@@ -47,7 +47,7 @@ class OtherTiff(ImageFile.ImageFile):
     def _open(self) -> None:
         import tifffile
 
-        with tifffile.TiffFile(self.fp) as tiff:
+        with tifffile.TiffFile(cast(IO[bytes], self.fp)) as tiff:
             page = tiff.pages.first
             if page.photometric not in _PLAIN:
                 raise ValueError("a TIFF that is neither grey nor RGB")

@@ -47,7 +47,7 @@ def completed(
         train=whole if len(train) == len(whole) else whole[np.asarray(train.images)],
         notes=tuple(dict.fromkeys([*dataset.notes, *parting.notes, *notes])),
         copies_left_out=(*dataset.copies_left_out, *parting.copies),
-        **scored,  # type: ignore[arg-type]
+        **scored,
     )
 
 
@@ -66,7 +66,7 @@ class _Parting:
         """Takes a split out of the training images. `more` is whether another will follow."""
         train = self.train
         self.train, held = hold_out(train, size, self._seed, f"data.{name}_size")
-        if self._grouping and self._grouping.count:
+        if self._grouping and self._grouping.whole:
             units, count = (
                 self._grouping.units[np.asarray(train.images)],
                 count_of(size, len(train)),
@@ -75,7 +75,7 @@ class _Parting:
             if chosen.any():
                 self.train, held = train[np.flatnonzero(~chosen)], train[np.flatnonzero(chosen)]
                 self.leave_out_copies(name, held)
-            self.notes += self._on_groups(name, held, by_groups=chosen.any())
+            self.notes += self._on_groups(name, held, by_groups=bool(chosen.any()))
         elif self._grouping:
             self.notes += self._on_groups(name, held, by_groups=False)
         return self._dataset.train[np.asarray(held.images)]
@@ -106,7 +106,7 @@ class _Parting:
             )
             return
         yield (
-            f"The split was drawn by groups: each of {self._grouping.count} {what} stays on one "
+            f"The split was drawn by groups: each of {self._grouping.whole} {what} stays on one "
             "side. To draw single images, set data.group_column to 'none'."
         )
         if thin:

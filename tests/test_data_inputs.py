@@ -56,6 +56,14 @@ def test_dark_arrays_get_the_models_scale_and_not_their_own():
     assert max(one.pixels.max() for one in found) == 64
 
 
+def test_floats_to_1_and_to_255_are_told_apart_whichever_was_trained_on():
+    unit = X / 4095
+    for trained, given in ((unit, unit * 255), (unit * 255, unit)):
+        dataset = from_arrays(trained, Y)
+        found = [one.pixels for one in unlabelled(given, dataset.framing)]
+        np.testing.assert_allclose(found, dataset.train.images.astype(int), atol=1)
+
+
 def test_some_classes_or_only_a_test_folder_will_do_and_strangers_will_not(root):
     photos = root / "photos"
     assert len(list(labelled(photos, COLOUR, NAMES, split="train")[1])) == 18
@@ -81,7 +89,7 @@ def test_damage_and_bad_rows_are_yielded_and_litter_is_not(root):
     shutil.copy(folder / "20.png", folder / "run")
     found = [(one.name[-6:], one.pixels is None) for one in unlabelled(folder, COLOUR)]
     assert found == [("18.png", True), ("20.png", False), ("22.png", False)]
-    (root / "t.csv").write_text((root / "t.csv").read_text().replace("23.png,dog", "23.png,"))
+    (root / "t.csv").write_text((root / "t.csv").read_text().replace("3.png,dog", "3.png,"))
     problems = [x.problem for x in labelled(root / "t.csv", COLOUR, NAMES)[1] if x.problem]
     assert len(problems) == 2 and "unlabelled" in problems[1]
     with pytest.raises(jaxaug.InputError, match=r"absent\.png"):

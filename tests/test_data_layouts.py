@@ -76,6 +76,7 @@ def test_folders_of_one_split_and_class_each(tmp_path):
         ("bullet_train", "crash_test"),
         ("bullet_train/x", "bullet_train/y", "crash_test/z"),
         ("bullet_train/x", "bus/y"),
+        ("goods_train/x", "goods_train/y", "steam_train/x", "steam_train/y"),
         ("animal/cat", "animal/dog", "vehicle/bus", "vehicle/train"),
     ],
 )
@@ -84,6 +85,14 @@ def test_classes_that_only_sound_like_splits(names, tmp_path):
     assert (
         set(dataset.class_names) == {name.split("/")[0] for name in names} and not dataset.skipped
     )
+
+
+def test_folders_beside_the_splits_are_listed_and_folds_are_questioned(tmp_path):
+    homes = ("train", "val", "test", "train_backup", "eval")
+    dataset = load(fill(tmp_path / "1", *(f"{home}/{c}" for home in homes for c in "ab"), count=2))
+    assert {Path(name).name for name in dataset.skipped} == {"train_backup", "eval"}
+    folds = fill(tmp_path / "2", "fold1/a", "fold1/b", "fold2/a", "fold2/b")
+    assert "'fold1', 'fold2' are read as classes" in said(load(folds))
 
 
 def test_finding_splits_can_be_turned_off(tmp_path):

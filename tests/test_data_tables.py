@@ -130,6 +130,19 @@ def test_a_few_bad_rows_are_skipped_and_listed(table):
         assert part in said(dataset)
 
 
+def test_a_one_hot_column_may_be_called_train_and_a_total_is_no_class(table):
+    assert load(table("image,bus,train", "{f},{j},{i}")).class_names == ("bus", "train")
+    path = table("id,label", lambda n: "Total,39" if n == 39 else "{n},{k}")
+    assert load(path).class_names == KINDS and "line 41: names no image" in said(load(path))
+
+
+def test_a_lost_training_image_is_not_replaced_by_a_test_image_of_its_name(table, tmp_path):
+    (tmp_path / "test").mkdir()
+    (tmp_path / "images/0005.png").rename(tmp_path / "test/0005.png")
+    dataset = load(table("id,label", "{n},{k}", "train.csv"))
+    assert 5 not in labels(dataset) and len(dataset.skipped) == 1
+
+
 def test_labels_that_look_multiple_are_said_to(table):
     path = table("path,labels", lambda n: "{f}," + ("rust", "scab", "rust scab")[n % 3])
     assert "look multiple: 'rust scab'" in said(load(path))
@@ -141,6 +154,7 @@ def test_labels_that_look_multiple_are_said_to(table):
     ("head", "row", "options", "message"),
     [
         ("path,kind,site", "{f},{k},{fold}", {}, "'kind', 'site' could be.*data.label_column"),
+        ("path,subject,pose", "{f},{p},{k}", {}, "'subject', 'pose' could be"),
         ("path,class,target", "{f},{k},{p}", {}, "'class', 'target' could be"),
         ("a,b,label", "{f},images/000{i}.png,{k}", {"path_column": "c"}, "'a', 'b', 'label'"),
         ("id,label", "x{n},{k}", {}, "no column names image files.*'id', 'label'.*data.dir"),

@@ -98,7 +98,7 @@ def labelled(part: Part, name: str, skipped: dict[str, str], classes: Collection
     """Leaves out the rows whose label means "none", and adds them to `skipped`."""
     y = part.labels[part.rows]
     distinct = {str(label): label for label in np.unique(y).tolist()}
-    missing = [distinct[x] for x in labels.missing_among(distinct) if x not in classes]
+    missing = [distinct[x] for x in labels.missing_among(distinct, classes)]
     drop = np.isin(y, missing)
     for row, label in zip(part.rows[drop].tolist(), y[drop].tolist(), strict=True):
         skipped[f"image {row} of x_{name}"] = f"unlabelled ({label!r})"

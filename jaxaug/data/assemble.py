@@ -127,9 +127,12 @@ def _notes(listing: Listing, traits: dict[int, Traits], tone: Tone) -> Iterator[
 
 
 def _originals(listing: Listing, found: scan.Scan, framing: decode.Framing) -> np.ndarray:
-    """The digests, but at full size for images that seem to be in two splits or two classes."""
+    """The digests, but at full size for images that seem to be in two splits, classes or groups."""
     rows = np.flatnonzero(found.problems == b"")
     places = listing.labels[rows].astype(np.int64) * len(SPLITS) + listing.splits[rows]
+    if listing.groups is not None:
+        groups = np.unique(listing.groups[rows, -1].astype(str), return_inverse=True)[1]
+        places = places * len(rows) + groups
     _, first, copy_of = np.unique(found.digests[rows], return_index=True, return_inverse=True)
     doubtful = rows[np.isin(copy_of, copy_of[places != places[first][copy_of]])]
     originals = found.digests.copy()

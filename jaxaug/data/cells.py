@@ -114,13 +114,18 @@ def _alone(line: str, delimiter: str) -> list[str]:
 
 def _below_header(rows: list[Row], locator: Locator) -> Table:
     """The header is the fullest row above the first that names a file, if it looks like no data."""
-    first = next((n for n, row in enumerate(rows) if any(map(locator.matches, row.cells))), 0)
-    below = {cell for row in sampled(rows[first:]) for cell in row.cells}
 
     def known(cells: list[str]) -> int:
         return sum(
             bool(h.fullmatch(plain(c))) for c in cells for h in (PATH_HEADING, LABEL_HEADING)
         )
+
+    def names_a_file(cells: list[str]) -> bool:
+        is_header = known(cells) and not any(map(named_as_image, cells))
+        return not is_header and any(map(locator.matches, cells))
+
+    first = next((n for n, row in enumerate(rows) if names_a_file(row.cells)), 0)
+    below = {cell for row in sampled(rows[first:]) for cell in row.cells}
 
     def is_data(cells: list[str]) -> bool:
         filled = [cell for cell in cells if cell]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from jaxaug.data.cells import LABEL_HEADING, PATH_HEADING, sampled
 from jaxaug.data.locate import Locator
-from jaxaug.data.split_names import plain
+from jaxaug.data.split_names import plain, split_in
 from jaxaug.data.text import quoted
 from jaxaug.errors import InputError
 
@@ -57,20 +57,25 @@ def group_column(columns: Columns, asked: str | None) -> str | None:
     return next((name for name in found if _repeats(columns[name])), None)
 
 
-def label_columns(columns: Columns, asked: str | None, every: Collection[str]) -> list[str]:
+def label_columns(
+    columns: Columns, asked: str | None, every: Collection[str], classes: Collection[str]
+) -> list[str]:
     """The column of labels, or the columns of a one-hot label. `columns` are those still free."""
     if asked:
         parts = [asked] if asked in every else asked.split(",")
         return [asked_for(every, "label_column", part.strip()) for part in parts]
-    headed = [name for name in columns if LABEL_HEADING.fullmatch(plain(name))]
-    fitting = [name for name in headed if plain(name) == "label"] or headed
+    fitting = [name for name in headed(columns) if plain(name) == "label"] or headed(columns)
+    known = {name.casefold() for name in classes}
+    fitting = fitting or [
+        name for name in columns if known and set() < _values(columns[name]) - {""} <= known
+    ]
     if not fitting and len(columns) == 1 and _repeats(*columns.values()):
         fitting = list(columns)
     if not fitting:
         fitting = [name for name in columns if _could_be_classes(name, columns[name])]
         fitting = [name for name in fitting if not _ID.fullmatch(name)] or fitting
-        hot = [name for name in columns if _values(columns[name]) <= _ONE | _ZERO]
-        if _are_one_hot(columns, hot) and set(fitting) <= set(hot):
+        hot = binary(columns)
+        if _one_hot_share(columns) > 0.7 and set(fitting) <= set(hot):
             return hot
     # A number and a name for each class are one reading, and the name says more.
     if fitting and all(_go_together(columns[fitting[0]], columns[name]) for name in fitting):
@@ -80,6 +85,20 @@ def label_columns(columns: Columns, asked: str | None, every: Collection[str]) -
         f"{cause} the label. The columns are {quoted(every, 20)}; set data.label_column to one, or "
         "to several one-hot columns with commas between."
     )
+
+
+def headed(columns: Columns) -> list[str]:
+    """The columns whose headings say that they are labels."""
+    return [name for name in columns if LABEL_HEADING.fullmatch(plain(name))]
+
+
+def binary(columns: Columns) -> list[str]:
+    return [name for name in columns if _values(columns[name]) <= _ONE | _ZERO]
+
+
+def are_classes(columns: Columns) -> bool:
+    """Whether the columns of 0 and 1 are one label, so that one headed `train` is no split."""
+    return not all(map(split_in, binary(columns))) and _one_hot_share(columns) == 1
 
 
 def labels_in(columns: Columns, names: Sequence[str]) -> list[str]:
@@ -115,10 +134,12 @@ def _could_be_classes(heading: str, values: Sequence[str]) -> bool:
     return 1 < len(set(filled)) <= max(2, 0.7 * len(filled))
 
 
-def _are_one_hot(columns: Columns, names: Sequence[str]) -> bool:
-    """Whether most rows have exactly one of these columns set."""
-    labels = labels_in(columns, names) if len(names) > 1 else []
-    return sum(label in names for label in labels) > 0.7 * len(labels)
+def _one_hot_share(columns: Columns) -> float:
+    """The share of rows in which exactly one of the columns of 0 and 1 is set."""
+    if len(names := binary(columns)) < 2:
+        return 0
+    labels = labels_in(columns, names)
+    return sum(label in names for label in labels) / len(labels)
 
 
 def _go_together(first: Sequence[str], second: Sequence[str]) -> bool:

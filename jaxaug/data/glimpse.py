@@ -10,7 +10,7 @@ from jaxtyping import UInt8
 from jaxaug.data import sizes, sources, walking
 from jaxaug.data.assemble import tone_for
 from jaxaug.data.flatten import Traits
-from jaxaug.data.folder import list_folder
+from jaxaug.data.folder import check_folder, list_folder
 from jaxaug.data.options import ReadOptions
 from jaxaug.data.pictures import Files, Pictures
 from jaxaug.data.table import list_table
@@ -46,11 +46,9 @@ def _training_files(source: str, options: ReadOptions) -> list[str]:
         return [str(path)]
     if kind == "table":
         entries = list_table(path, options).entries
-    else:
-        walking.refuse_a_run(path)
-        try:
-            entries = list_folder(path, options).entries
-        except InputError:  # It is not laid out for training, and any of its images will do.
-            return list(walking.walk(path, top=True))
-    training = [entry for entry in entries if entry.split in ("train", None)]
-    return [entry.path for entry in training or entries]
+        return [e.path for e in entries if e.split in ("train", None)] or [e.path for e in entries]
+    check_folder(path, options)
+    training = []
+    with contextlib.suppress(InputError):  # If it has no training split, any of its images will do.
+        training = [e.path for e in list_folder(path, options).entries if e.split == "train"]
+    return training or list(walking.walk(path, top=True))

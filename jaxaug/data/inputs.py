@@ -174,6 +174,11 @@ def _file_jobs(contents: Contents, framing: Framing, wanted: _Wanted) -> Iterato
     splits = wanted.splits({e.split or "train" for e in contents.entries if meant(e.path)})
     entries = [entry for entry in contents.entries if (entry.split or "train") in splits]
     classes = wanted.spellings(entry.label for entry in entries if meant(entry.path))
+    skipped = {
+        name: cause
+        for name, cause in contents.skipped.items()
+        if contents.skipped_from.get(name) in (None, *splits)
+    }
     if contents.has_litter:
         entries.sort(key=lambda entry: entry.path.split(os.sep))
 
@@ -181,7 +186,7 @@ def _file_jobs(contents: Contents, framing: Framing, wanted: _Wanted) -> Iterato
         for path, label, *_ in entries:
             if label in classes:
                 yield reading.of_file(path, classes[label], framing, contents.has_litter)
-        yield from reading.of_skipped(contents.skipped)
+        yield from reading.of_skipped(skipped)
 
     return jobs()
 
@@ -190,14 +195,15 @@ def _npz_jobs(path: Path, options: ReadOptions, framing: Framing, wanted: _Wante
     skipped: dict[str, str] = {}
     with npz.explained(path):
         archive = npz.list_npz(path, options)
+    splits = wanted.splits(archive.parts)
+    with npz.explained(path):
         parts = {
             name: arrays.labelled(archive.parts[name], name, skipped, wanted.class_names)
-            for name in dataclasses.replace(wanted, source="it").splits(archive.parts)
+            for name in splits
         }
         found = {
             n: arrays.names_of(p.labels[p.rows], archive.class_names) for n, p in parts.items()
         }
-    wanted.splits(archive.parts)
     classes = wanted.spellings(label for names in found.values() for label in names)
 
     def jobs() -> Iterator[Job]:

@@ -9,6 +9,10 @@ from jaxaug.data.text import quoted
 
 # As spreadsheets, R, pandas and SQL write a missing value. "none" and "na" are often real classes.
 _MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null"}
+_MISSING |= {"#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"}
+_FULL_WIDTH = {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}  # As East Asian keyboards type.
 UNLABELLED = re.compile(r"unlabell?ed", re.IGNORECASE)
 
 
@@ -17,16 +21,17 @@ def canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def missing_among(labels: Collection[str]) -> set[str]:
+def missing_among(labels: Collection[str], classes: Collection[str] = ()) -> set[str]:
     """Those of a table's or an array's distinct labels that mean "not labelled".
 
     -1 is one, unless it is needed as the second class, as in -1 and 1, or is among other negatives.
+    None of a model's `classes` is one.
     """
     missing = {x for x in labels if x.strip() in _MISSING or UNLABELLED.fullmatch(x)}
-    others = set(labels) - missing - {"-1"}
+    others = {*labels, *classes} - missing - {"-1"}
     if "-1" in labels and len(others) > 1 and not any(x.startswith("-") for x in others):
         missing.add("-1")
-    return missing
+    return missing - set(classes)
 
 
 def class_of(training: Iterable[str], others: Iterable[str] = ()) -> dict[str, str]:
@@ -63,7 +68,7 @@ def notes(classes: Mapping[str, str]) -> Iterator[str]:
 
 def _folded(label: str) -> str:
     """Single letters keep their case, since `A` and `a` are two classes in a set of characters."""
-    label = " ".join(canonical(label).split())
+    label = " ".join(canonical(label).translate(_FULL_WIDTH).split())
     return label.casefold() if len(label) > 1 else label
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxaug.data.options import ReadOptions
 from jaxaug.data.pictures import Files, Store
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+BESIDE, NO_SPLIT = "beside the splits, so in none of them", "none"
 _DEEPEST_GROUPS = 3
 
 
@@ -31,6 +32,7 @@ class Contents:
 
     Attributes:
         declared: Classes that must have a training image, even if they have no entry.
+        skipped_from: The split of each thing in `skipped`, where that is known.
         has_litter: Whether files that are not meant as images may be among the entries.
     """
 
@@ -38,9 +40,15 @@ class Contents:
     entries: list[Entry] = dataclasses.field(default_factory=list)
     declared: set[str] = dataclasses.field(default_factory=set)
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    skipped_from: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
     grouped_by: str = "sub-folders"
     has_litter: bool = False
+
+    def skip(self, names: Iterable[str], cause: str, split: str | None = None) -> None:
+        for name in names:
+            self.skipped[name] = cause
+            self.skipped_from |= {name: split} if split else {}
 
     def find_splits_in(self, paths: list[tuple[str, ...]], options: ReadOptions) -> None:
         """Takes the splits from each entry's folders, as in `cat/test`, if nothing gave them."""
@@ -56,7 +64,7 @@ class Contents:
             if split:
                 self.entries.append(entry._replace(split=split, groups=groups))
             else:
-                self.skipped[entry.path] = "beside the splits, so in none of them"
+                self.skip([entry.path], BESIDE, NO_SPLIT)
         self.notes.append("The split was read from the names of the images' folders.")
 
     def _note_splits_in_file_names(self) -> None:

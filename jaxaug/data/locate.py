@@ -45,24 +45,24 @@ class Locator:
 
     def likeliest(self, files: list[str], label: str, split: str | None) -> list[str]:
         """Of files with one name, those in a folder of the row's split, and then of its class."""
-
-        def folders(file: str) -> list[str]:
-            return _parts(os.path.relpath(file, self.base))[:-1]
-
-        def splits(file: str) -> set[str]:
-            return {named.split for name in folders(file) if (named := split_in(name))}
-
         if len(files) > 1:
-            files = [file for file in files if (split or "train") in splits(file)] or files
-            files = [file for file in files if label.casefold() in folders(file)] or files
+            files = [file for file in files if (split or "train") in self.splits_of(file)] or files
+            files = [file for file in files if label.casefold() in self._folders(file)] or files
         return files
+
+    def splits_of(self, file: str) -> set[str]:
+        """The splits that the folders on the way to a file are named for."""
+        return {named.split for name in self._folders(file) if (named := split_in(name))}
+
+    def _folders(self, file: str) -> list[str]:
+        return _parts(file.removeprefix(str(self.base)))[:-1]
 
     @functools.cached_property
     def _index(self) -> dict[str, list[tuple[str, list[str]]]]:
         """Each image and its folders, by its name, its stem, and "#" and its number."""
         index = collections.defaultdict(list)
         for file in sorted(filter(named_as_image, walk(self.base, top=True))):
-            *folders, name = _parts(file[len(str(self.base)) :])
+            *folders, name = _parts(file.removeprefix(str(self.base)))
             stem = _stem(name)
             for key in (name, stem, *([f"#{stem.lstrip('0')}"] if stem.isdecimal() else [])):
                 index[key].append((file, folders))

@@ -126,7 +126,7 @@ def _with_columns(archive: Archive, rest: dict[str, Stored], options: ReadOption
             options.refuse(["split_column"], "each split has arrays of its own")
         return archive._replace(parts=parts)
     splits, used, notes = split_names.in_columns(found, options.split_column)
-    archive.notes.extend(notes)
+    archive.notes.extend(f"For these arrays {note}" for note in notes)
     for key in used:
         del rest[key]
     if splits:

@@ -19,6 +19,7 @@ from jaxaug.data.options import COLUMN_FIELDS, ReadOptions
 from jaxaug.data.pictures import InMemory, Pictures
 from jaxaug.data.splitting import completed
 from jaxaug.data.table import read_table
+from jaxaug.data.text import printable
 from jaxaug.data.tfds import read_tfds
 from jaxaug.errors import InputError, suggest
 
@@ -102,7 +103,10 @@ def read(source: str, options: ReadOptions) -> Dataset:
             f"{path} is not a folder, an .npz, a .csv or CIFAR's binary archive. Unpack other "
             "archives first. Pickles, such as CIFAR's Python version, are never opened."
         )
-    return {"folder": read_folder, "npz": read_npz, "table": read_table}[kind](path, options)
+    try:
+        return {"folder": read_folder, "npz": read_npz, "table": read_table}[kind](path, options)
+    except InputError as error:  # It may quote the name of any file.
+        raise InputError(printable(str(error))) from None
 
 
 def _placed(dataset: Dataset, options: ReadOptions, decodes: bool) -> Dataset:

@@ -80,7 +80,7 @@ def in_columns(columns: Mapping[str, Sequence[str]], asked: str | None) -> Split
         if _SURELY_SPLITS.fullmatch(plain(name)) and len(set(values)) > 1:
             raise InputError(_unclear(name, values))
         if _PERHAPS_SPLITS.fullmatch(plain(name)) and 1 < len(set(values)) <= 20:
-            notes.append(f"A split was not read from it, but {_unclear(name, values)}")
+            notes.append(f"a split is drawn, though {_unclear(name, values)}")
             perhaps.append(name)
     return SplitColumns(None, perhaps, notes)
 

@@ -126,6 +126,10 @@ def _leaks(dataset: Dataset) -> Iterator[str]:
     if len(twins := np.flatnonzero(same & (np.diff(train.labels[order]) != 0))):
         one, other = (train.name(row) for row in order[twins[0] :][:2])
         yield f"{len(twins)} image(s) have a copy in another class, as {one} and {other} do."
+    counts = np.bincount(train.labels)
+    if len(lone := np.flatnonzero(counts == 1)) and np.median(counts) >= 4:
+        names = quoted(dataset.class_names[number] for number in lone)
+        yield f"Only one image has the class {names}; check its spelling."
     own = set() if train.groups is None else set(train.groups[:, 0]) - {""}
     for name, split in dataset.splits().items():
         if name == "train" or split.groups is None or len(own) < groups.FEWEST:

@@ -95,7 +95,7 @@ def spans_of(images: np.ndarray | Stored, name: str) -> list[Span]:
         return []
     spans = [Span.of(chunk) for chunk in chunks(images)]
     span = Span.over(spans)
-    if span is None or (span.floats and span.low < -0.05 * span.high and span.high < _NORMALISED):
+    if span is None or _is_normalised(span):
         extent = f"{span.low:.4g} to {span.high:.4g}" if span else "nan to nan"
         raise InputError(
             f"{name} spans {extent}; images are levels, such as 0 to 255, or floats from 0 to 1, "
@@ -104,6 +104,20 @@ def spans_of(images: np.ndarray | Stored, name: str) -> list[Span]:
     return spans
 
 
+def _is_normalised(span: Span) -> bool:
+    is_signed = span.low < min(0, -0.05 * span.high)
+    return span.floats and is_signed and max(-span.low, span.high) < _NORMALISED
+
+
 def scale_of(images: np.ndarray | Stored, spans: list[Span], tone: Tone) -> Scale:
-    """The one scale for a whole array."""
-    return Scale(0, 255) if images.dtype == np.uint8 else tone.scale_for(Span.over(spans))
+    """The one scale for a whole array. Floats may run to 1 or to 255, whichever training's did."""
+    if images.dtype == np.uint8:
+        return Scale(0, 255)
+    span = Span.over(spans)
+    scale, own = tone.scale_for(span), Tone().scale_for(span)
+    is_other = (
+        span
+        and {scale, own} == {Scale(0, 1), Scale(0, 255)}
+        and not 1.05 < span.inner_high < _NORMALISED
+    )
+    return own if is_other else scale

@@ -1,39 +1,24 @@
 """A CSV file of images and their labels, and perhaps their splits and groups."""
 
+import collections
 import dataclasses
 import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from jaxaug.data import cells, columns, labels, split_names
+from jaxaug.data import labels, split_names
 from jaxaug.data.assemble import assemble
 from jaxaug.data.dataset import Dataset
 from jaxaug.data.listing import Contents, Entry, list_files
-from jaxaug.data.locate import Locator
 from jaxaug.data.options import OFF, ReadOptions
+from jaxaug.data.sheet import Sheet, read_sheet
 from jaxaug.data.split_names import split_in
-from jaxaug.data.text import printable, quoted
+from jaxaug.data.text import printable
+from jaxaug.data.walking import named_as_image
 from jaxaug.errors import InputError
 
 _FEW_BAD_ROWS, _SHOWN = 5, 10
-
-
-@dataclasses.dataclass
-class _Sheet:
-    """One table, as columns of the things that we need from it."""
-
-    path: Path
-    table: cells.Table
-    locator: Locator
-    files: list[str]
-    labels: list[str]
-    label_columns: list[str]
-    splits: list[str | None] | None
-    split_cells: list[str]
-    groups: list[str] | None
-    grouped_by: str
-    notes: list[str]
 
 
 def read_table(path: Path, options: ReadOptions) -> Dataset:
@@ -45,70 +30,21 @@ def list_table(path: Path, options: ReadOptions, classes: Collection[str] = ()) 
 
     A label that is among `classes` is never taken for a missing one.
     """
-    first = _sheet(path, options)
+    first = read_sheet(path, options, classes)
     contents = Contents(str(path.absolute()), notes=first.notes, grouped_by=first.grouped_by)
     sheets = [first, *_beside(first, options, contents)]
-    missing = labels.missing_among({label for sheet in sheets for label in sheet.labels})
-    missing = {""} if options.earlier_rules else missing - set(classes)
+    missing = labels.missing_among({label for sheet in sheets for label in sheet.labels}, classes)
+    missing = {""} if options.earlier_rules else missing
     rows = [row for sheet in sheets for row in _entries(sheet, missing, contents)]
     contents.entries = _once_each(rows, contents)
     if not contents.entries:
-        example = (
-            "; for one, {}: {}".format(*min(contents.skipped.items())) if contents.skipped else ""
-        )
+        example = "".join(f"; for one, {a}: {b}" for a, b in list(contents.skipped.items())[:1])
         raise InputError(printable(f"{path} has no row with an image and a label{example}."))
     _read_folders(contents, options, as_groups=first.groups is None)
     return contents
 
 
-def _sheet(path: Path, options: ReadOptions) -> _Sheet:
-    locator = Locator(Path(os.path.abspath(Path(options.dir or path.parent).expanduser())))
-    try:
-        table = cells.read(path, locator)
-        every = table.columns()
-        files = columns.path_column(every, options.path_column, locator)
-        free = {name: values for name, values in every.items() if name != files}
-        split = _split(free, options)
-        free = {name: values for name, values in free.items() if name not in split.used}
-        group = None
-        if not options.is_off("group_column") and (options.group_column or len(free) > 1):
-            others = {name: x for name, x in free.items() if name != options.label_column}
-            group = columns.group_column(
-                every if options.group_column else others, options.group_column
-            )
-        free = {name: values for name, values in free.items() if name != group}
-        label = columns.label_columns(free, options.label_column, every)
-        found = columns.labels_in(every, label)
-    except InputError as error:
-        raise InputError(printable(f"{path}: {error}")) from None
-    notes = [f"{path.name}: {note}" for note in split.notes]
-    if unused := [name for name in free if name not in label]:
-        notes.append(
-            f"{path.name}: the images are in {files!r} and the labels in {quoted(label)}. Not "
-            f"used: {quoted(unused)}."
-        )
-    return _Sheet(
-        *(path, table, locator, every[files], found, label),
-        *(split.splits, every[split.used[0]] if split.splits else []),
-        *(every[group] if group else None, f"values of {group!r}" if group else "sub-folders"),
-        notes,
-    )
-
-
-def _split(free: dict[str, list[str]], options: ReadOptions) -> split_names.SplitColumns:
-    """A column of labels is no split, and one that the user turned off is no label."""
-    if len(free) < 2 and options.split_column is None:
-        return split_names.SplitColumns(None, [], [])
-    if options.is_off("split_column"):
-        return split_names.SplitColumns(None, split_names.candidates(free), [])
-    if options.split_column is None:
-        taken = {*(options.label_column or "").split(","), options.group_column}
-        taken |= {x for x in free if cells.LABEL_HEADING.fullmatch(split_names.plain(x))}
-        free = {name: values for name, values in free.items() if name not in taken}
-    return split_names.in_columns(free, options.split_column)
-
-
-def _beside(first: _Sheet, options: ReadOptions, contents: Contents) -> Iterator[_Sheet]:
+def _beside(first: Sheet, options: ReadOptions, contents: Contents) -> Iterator[Sheet]:
     """The labelled test.csv and val.csv that lie beside a train.csv. Gives each its split."""
     own = split_in(first.path.stem)
     if not own or own.split != "train" or options.is_off("split_column"):
@@ -125,7 +61,7 @@ def _beside(first: _Sheet, options: ReadOptions, contents: Contents) -> Iterator
         try:
             if use[split] in given:
                 raise InputError(f"{path}: {first.path.name} has a {use[split]} split of its own.")
-            sheet = _sheet(path, dataclasses.replace(asked, split_column=OFF))
+            sheet = read_sheet(path, dataclasses.replace(asked, split_column=OFF))
             if len(set(sheet.labels) - labels.missing_among(set(sheet.labels))) < 2:
                 raise InputError(f"{path}: its rows have no labels, or all the same one.")
         except InputError as error:
@@ -137,21 +73,20 @@ def _beside(first: _Sheet, options: ReadOptions, contents: Contents) -> Iterator
         yield sheet
 
 
-def _entries(sheet: _Sheet, missing: set[str], contents: Contents) -> list[tuple[str, Entry]]:
+def _entries(sheet: Sheet, missing: set[str], contents: Contents) -> list[tuple[str, Entry]]:
     """Each usable row's place and entry. Others are skipped or, if many, refused at once."""
     rows, bad, width = [], {}, len(sheet.table.headings)
-    own = split_in(sheet.path.stem)
+    counts = collections.Counter(sheet.labels)
     for n, (line, row) in enumerate(sheet.table.rows):
         place, label = f"{sheet.path}, line {line}", labels.canonical(sheet.labels[n])
         split = sheet.splits[n] if sheet.splits else None
-        files = sheet.locator.matches(sheet.files[n]) if sheet.locator.searches else []
-        files = sheet.locator.likeliest(files, label, split or (own.split if own else None))
+        files = _files(sheet, n)
         if any(row[width:]):
             bad[line] = "has more cells than the header; quote those with commas"
-        elif not sheet.files[n]:
+        elif not sheet.files[n] or _is_footer(sheet, n, counts):
             bad[line] = "names no image"
         elif label in missing:
-            contents.skipped[place] = f"{sheet.files[n]} is unlabelled ({label!r})"
+            contents.skip([place], f"{sheet.files[n]} is unlabelled ({label!r})", split)
         elif re.search(r"[\x00-\x1f]", label + sheet.files[n]):
             bad[line] = f"has a control character in {sheet.files[n]!r} or its class {label!r}"
         elif sheet.splits and split is None:
@@ -166,8 +101,29 @@ def _entries(sheet: _Sheet, missing: set[str], contents: Contents) -> list[tuple
         shown = "; ".join(f"line {line} {bad[line]}" for line in list(bad)[:_SHOWN])
         more = f"; and {len(bad) - _SHOWN} more" if len(bad) > _SHOWN else ""
         raise InputError(printable(f"{sheet.path}: {len(bad)} rows are bad: {shown}{more}."))
-    contents.skipped |= {f"{sheet.path}, line {line}": cause for line, cause in bad.items()}
+    splits = dict(zip((row.line for row in sheet.table.rows), sheet.splits or (), strict=False))
+    for line, cause in bad.items():
+        contents.skip([f"{sheet.path}, line {line}"], cause, splits.get(line))
     return rows
+
+
+def _files(sheet: Sheet, row: int) -> list[str]:
+    """What a search finds for a row. Nothing if paths are taken as they stand."""
+    if not sheet.locator.searches:
+        return []
+    files, own = sheet.locator.matches(sheet.files[row]), split_in(sheet.path.stem)
+    if own and own.split == "train" and not sheet.split_cells and "/" not in sheet.files[row]:
+        # If train/5.jpg is lost, test/5.jpg must not be given its label.
+        files = [file for file in files if sheet.locator.splits_of(file) != {"test"}]
+    split = sheet.splits[row] if sheet.splits else own and own.split
+    return sheet.locator.likeliest(files, sheet.labels[row], split or None)
+
+
+def _is_footer(sheet: Sheet, row: int, counts: collections.Counter[str]) -> bool:
+    """A row such as `Total,15` names no file, and has a label that no other row has."""
+    cell = sheet.files[row]
+    is_alone = counts[sheet.labels[row]] == 1
+    return is_alone and not named_as_image(cell) and not sheet.locator.matches(cell)
 
 
 def _read_folders(contents: Contents, options: ReadOptions, as_groups: bool) -> None:
@@ -179,7 +135,11 @@ def _read_folders(contents: Contents, options: ReadOptions, as_groups: bool) -> 
     pairs = {(folder, entry.label) for folder, entry in zip(folders, entries, strict=True)}
     if as_groups and len(pairs) > len({label for _, label in pairs}):
         contents.entries = [
-            entry._replace(groups=tuple(x for x in path if x.casefold() != entry.label.casefold()))
+            entry._replace(
+                groups=tuple(
+                    x for x in path if x.casefold() != entry.label.casefold() and not split_in(x)
+                )
+            )
             for entry, path in zip(entries, paths, strict=True)
         ]
     contents.find_splits_in(paths, options)
@@ -202,6 +162,7 @@ def _once_each(rows: list[tuple[str, Entry]], contents: Contents) -> list[Entry]
             f"The labels look multiple: {len(disputed)} of {len(seen)} images are listed with more "
             "than one, and are skipped. Each image needs one class."
         )
-    contents.skipped |= disputed
+    for path, cause in disputed.items():
+        contents.skip([path], cause, seen[path][1].split)
     kept = {(e.path, e.split): e for _, e in reversed(rows) if e.path not in disputed}
     return list(reversed(kept.values()))

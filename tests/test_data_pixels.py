@@ -141,6 +141,28 @@ def test_a_stray_pixel_changes_no_other(dtype, white, stray, level, tmp_path):
     np.testing.assert_allclose(by_number(load(write(tmp_path, save)))[3], expected, atol=1)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("layout", ["CYX", "YXC"])
+def test_bands_that_are_stored_as_pages_make_one_image(layout, dtype, tmp_path):
+    def save(path, number):
+        values = ramp(number, 5) * 255
+        if layout == "CYX":
+            tiff(dtype, imagej=True, metadata={"axes": "CYX"})(path, np.moveaxis(values, 2, 0))
+        else:
+            tiff(dtype)(path, values)
+
+    dataset = load(write(tmp_path, save))
+    np.testing.assert_allclose(by_number(dataset)[0], ramp(0, 3) * 255, atol=0.01)
+    assert not any("pages" in note for note in dataset.notes)
+
+
+def test_dark_images_that_share_their_levels_are_not_copies(tmp_path):
+    for split, start in (("train", 0), ("test", 20)):
+        write(tmp_path / split, lambda p, n, s=start: png(p, ramp(n + s) * (100, 65535)[n % 2]))
+    dataset = load(tmp_path, val_size=0)
+    assert len(dataset.train) == 12 and any("nearly black" in note for note in dataset.notes)
+
+
 def test_one_scale_keeps_the_brighter_class_brighter(tmp_path):
     write(tmp_path, lambda path, n: tiff("i4")(path, ramp(n) * (200, 3000)[n % 2]))
     assert [image.max() for image in by_number(load(tmp_path))] == [17, 255] * 6

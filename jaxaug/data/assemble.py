@@ -13,6 +13,7 @@ from jaxaug.data.flatten import Traits
 from jaxaug.data.listing import Listing
 from jaxaug.data.options import ReadOptions
 from jaxaug.data.pictures import Pictures
+from jaxaug.data.samples import samples_of
 from jaxaug.data.tone import WHITE, Tone, backdrop_for
 from jaxaug.data.walking import named_as_image
 from jaxaug.errors import InputError
@@ -141,6 +142,12 @@ def _originals(listing: Listing, found: scan.Scan, framing: decode.Framing) -> n
 
     def at_full_size(number: int) -> int:
         with listing.store.open(number) as image:
+            if (
+                not framing.tone.per_file
+                and (samples := samples_of(image))
+                and samples.alpha is None
+            ):
+                return digest(np.ascontiguousarray(samples.values, np.float64))
             width, height = decode.upright_size(image)
         whole = decode.Framing(height, width, tone=framing.tone)
         return digest(Pictures(listing.store, np.array([number]), whole).read(0))

@@ -70,7 +70,15 @@ class Framing:
         """The view for evaluation, or with `rng` a view for training. Fills in any `traits`."""
         samples = None if self.tone.per_file else samples_of(image)
         # The image is framed as it is stored, and only the small result is turned upright.
-        turn = _upright_turn(image)
+        turn = (
+            _TURNS[samples.orientation]
+            if samples and samples.orientation in _TURNS
+            else _upright_turn(image)
+        )
+        if samples:
+            image = flatten.scaled(samples, self.tone, traits)
+        elif traits:
+            traits.extra_pages = _has_pages(image)
         size = (self.height, self.width) if turn in _SIDEWAYS else (self.width, self.height)
         box, stored_width = self._box(*image.size, size, rng), image.width
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, in much less time.
@@ -80,13 +88,7 @@ class Framing:
         wanted = (math.ceil(image.width * needed), math.ceil(image.height * needed))
         if drafted := image.draft(None, wanted):
             box = tuple(edge * drafted[1][2] / stored_width for edge in box)
-        if traits and image.format == "TIFF":
-            traits.extra_pages = getattr(image, "is_animated", False)
-        if samples:
-            image = flatten.scaled(samples, self.tone, traits)
-            if samples.orientation in _TURNS:
-                image = image.transpose(_TURNS[samples.orientation])
-        elif self.tone.per_file:
+        if self.tone.per_file:
             image = flatten.scaled_alone(image)
         image = flatten.opaque(image, self.tone.backdrop, traits)
         if image.size != size or box != (0, 0, *size):
@@ -140,10 +142,17 @@ def _header(file: str | IO[bytes]) -> Image.Image:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """The width and height once EXIF rotation is applied."""
+    if _has_pages(image) and (samples := samples_of(image)):  # Its pages may make one image.
+        height, width, _ = samples.values.shape
+        return (height, width) if _TURNS.get(samples.orientation) in _SIDEWAYS else (width, height)
     return (image.height, image.width) if _upright_turn(image) in _SIDEWAYS else image.size
 
 
+def _has_pages(image: Image.Image) -> bool:
+    return image.format == "TIFF" and getattr(image, "is_animated", False)
+
+
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:
-    if image.format == "TIFF":  # These are turned as they are read.
+    if image.format == "TIFF":  # Pillow turns these itself as it reads them.
         return None
     return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))

@@ -42,6 +42,7 @@ def scaled(samples: Samples, tone: Tone, traits: Traits | None = None) -> Image.
     scale = samples.declared or tone.scale_for(Span.over([span] if span else []))
     if traits:
         traits.span, traits.extra_bands = span, samples.extra_bands > 0
+        traits.extra_pages = samples.extra_pages
     levels = scale.levels(samples.values)
     levels = 255 - levels if samples.inverted else levels
     if samples.alpha is None:

@@ -11,6 +11,7 @@ from jaxaug.data.tone import Scale
 
 _TAG = ExifTags.Base
 _NO_DATA_TAG = 42113  # GDAL's.
+_MOST_BANDS = 16
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = _PLAIN = (0, 1, 2)
 _PREMULTIPLIED, _STRAIGHT = _ALPHAS = (1, 2)
 
@@ -28,6 +29,7 @@ class Samples(NamedTuple):
     inverted: bool = False
     premultiplied: bool = False
     extra_bands: int = 0
+    extra_pages: bool = False
     orientation: int = 1
 
     @classmethod
@@ -48,9 +50,8 @@ class OtherTiff(ImageFile.ImageFile):
         import tifffile
 
         with tifffile.TiffFile(cast(IO[bytes], self.fp)) as tiff:
-            page = tiff.pages.first
-            if page.photometric not in _PLAIN:
-                raise ValueError("a TIFF that is neither grey nor RGB")
+            if not tiff.pages or (page := tiff.pages.first).photometric not in _PLAIN:
+                raise ValueError("a TIFF with no grey or RGB page")
             sideways = page.tags.valueof(_TAG.Orientation, 1) > 4
             size = page.imagewidth, page.imagelength
         self._mode, self._size = "F", size[::-1] if sideways else size
@@ -93,19 +94,19 @@ def _is_unusual_tiff(image: Any) -> bool:
         max(tags.get(_TAG.BitsPerSample, (1,))) > 8
         or max(tags.get(_TAG.SampleFormat, (1,))) > 1
         or tags.get(_TAG.SamplesPerPixel, 1) > colours
+        or (image.is_animated and _TAG.ImageDescription in tags and image.mode == "L")
     )
 
 
 def _tiff(image: Any) -> Samples:
-    """The first page. Of several bands, the first three are red, green and blue."""
+    """Of several bands, the first three are red, green and blue."""
     import tifffile
 
     image.fp.seek(0)
     with tifffile.TiffFile(image.fp) as tiff:
         page = tiff.pages.first
-        stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # Planes, H, W, samples.
+        bands, extra_pages = _bands(tiff)
         tags = {code: page.tags.valueof(code) for code in (_NO_DATA_TAG, _TAG.Orientation)}
-    bands = np.moveaxis(stored, 0, 2).reshape(*stored.shape[1:3], -1)
     extras = dict(enumerate(page.extrasamples, bands.shape[2] - len(page.extrasamples)))
     alpha = next((band for band, kind in extras.items() if kind in _ALPHAS), None)
     others = [band for band in range(bands.shape[2]) if band != alpha]
@@ -122,8 +123,22 @@ def _tiff(image: Any) -> Samples:
         inverted=page.photometric == _WHITE_IS_ZERO,
         premultiplied=_PREMULTIPLIED in page.extrasamples,
         extra_bands=len(others) - values.shape[2],
+        extra_pages=extra_pages,
         orientation=tags[_TAG.Orientation] or 1,
     )
+
+
+def _bands(tiff: Any) -> tuple[Shaped[np.ndarray, "H W bands"], bool]:
+    """The first image of a TIFF, and whether it has others."""
+    page, several = tiff.pages.first, tiff.pages.is_multipage
+    if several and page.samplesperpixel == 1 and len((series := tiff.series[0]).shape) == 3:
+        first, second, last = series.shape
+        if series.axes == "CYX" and first <= _MOST_BANDS:  # A microscope's page for each channel.
+            return np.moveaxis(series.asarray(maxworkers=1), 0, 2), False
+        if series.kind == "shaped" and last <= _MOST_BANDS and last < min(first, second):
+            return series.asarray(maxworkers=1), False  # An [H, W, bands] array, a page a row.
+    stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # Planes, H, W, samples.
+    return np.moveaxis(stored, 0, 2).reshape(*stored.shape[1:3], -1), several
 
 
 def _png(image: Any) -> Samples:

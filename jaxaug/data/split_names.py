@@ -99,7 +99,9 @@ def candidates(columns: Mapping[str, Sequence[str]]) -> list[str]:
 def _in_asked(columns: Mapping[str, Sequence[str]], asked: str) -> SplitColumns:
     name, _, value = (asked, "", "") if asked in columns else asked.partition("=")
     if name not in columns:
-        raise InputError(f"data.split_column is {asked!r}, which is none of {quoted(columns, 20)}.")
+        raise InputError(
+            f"data.split_column is {asked!r}, but the columns are {quoted(columns, 20)}."
+        )
     values = columns[name]
     if value in values and value:
         return SplitColumns(["test" if x == value else "train" for x in values], [name], [])

@@ -12,4 +12,4 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
     """Such as `'a', 'b' and 3 more`."""
     shown = [repr(str(name)[:60]) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    return ", ".join(shown[:most]) + rest or "(none)"

@@ -13,8 +13,9 @@ import numpy as np
 import timing
 
 import jaxaug
-from jaxaug import estimate, models
+from jaxaug import models
 from jaxaug.learner import Learner, Preprocess, Recipe
+from jaxaug.training import estimate
 
 MODELS = [
     "resnet50:8",

@@ -17,10 +17,10 @@ import timing
 from rounds import dataset, whole_round
 
 import jaxaug
-from jaxaug import estimate as estimates
 from jaxaug.config import fields
 from jaxaug.config.job import Job
 from jaxaug.search.ohl import ohl_round
+from jaxaug.training import estimate as estimates
 
 
 def job_for(search: str, model: str, **overrides: Any) -> Job:

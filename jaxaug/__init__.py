@@ -7,18 +7,19 @@ imports Flax.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from jaxaug import data, models, ops, pillow, policies, preview, recipes, search, spaces
-    from jaxaug.classifier import load_model
     from jaxaug.config import make_config
     from jaxaug.errors import InputError, JaxaugError, RunError
-    from jaxaug.estimate import dry_run
     from jaxaug.policies import augment, load_policy
     from jaxaug.reports import report
-    from jaxaug.runner import run
     from jaxaug.sweeps import sweep
+    from jaxaug.training.classifier import load_model
+    from jaxaug.training.estimate import dry_run
+    from jaxaug.training.prediction import evaluate, predict
+    from jaxaug.training.runner import run
 
 __all__ = [
     "InputError",
@@ -27,6 +28,7 @@ __all__ = [
     "augment",
     "data",
     "dry_run",
+    "evaluate",
     "load_model",
     "load_policy",
     "make_config",
@@ -34,6 +36,7 @@ __all__ = [
     "ops",
     "pillow",
     "policies",
+    "predict",
     "preview",
     "recipes",
     "report",
@@ -48,12 +51,14 @@ _HOMES = {
     "JaxaugError": "errors",
     "RunError": "errors",
     "augment": "policies",
-    "dry_run": "estimate",
-    "load_model": "classifier",
+    "dry_run": "training.estimate",
+    "load_model": "training.classifier",
     "load_policy": "policies",
     "make_config": "config",
+    "evaluate": "training.prediction",
+    "predict": "training.prediction",
     "report": "reports",
-    "run": "runner",
+    "run": "training.runner",
     "sweep": "sweeps",
 }
 

@@ -4,12 +4,14 @@ import argparse
 import ast
 import gc
 import inspect
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jaxaug
-from jaxaug.errors import InputError, JaxaugError, RunError, suggest
+from jaxaug import files
+from jaxaug.errors import InputError, JaxaugError, RunError, Terminated, suggest
 
 _OVERRIDES = """\
 Any config field can be set as --config.FIELD=VALUE, such as --config.seed=1,
@@ -20,6 +22,7 @@ _SWITCHES = {
     "equal_compute": "add the control that trains on as many images as the search",
     "with_validation": "let the controls that search nothing train on the validation images",
 }
+_READING = ("data.dir", "data.path_column", "data.label_column", "data.split_column")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,6 +63,21 @@ def _parser() -> argparse.ArgumentParser:
     for flag, text in _SWITCHES.items():
         add(f"--{flag.replace('_', '-')}", action="store_true", help=text)
 
+    predict = commands.add_parser("predict", help="label images with a run's model")
+    predict.set_defaults(action=_predict)
+    evaluate = commands.add_parser("evaluate", help="score a run's model on labelled images")
+    evaluate.set_defaults(action=_evaluate)
+    for command in (predict, evaluate):
+        command.add_argument("run", help="the directory of a finished run, or its weights.npz")
+        command.add_argument("--out", help="a CSV file, with a row for each image")
+        command.add_argument("--model", help="for a model of your own: file.py:Class")
+    predict.add_argument("images", nargs="+", help="files or folders")
+    add = evaluate.add_argument
+    add("--data", required=True, help="a folder, .npz, .csv, tfds:NAME or a named set")
+    add("--split", choices=("train", "val", "test"), help="default: test, or val, or all there is")
+    add("--report", help="an HTML file, with the confusion matrix and the worst mistakes")
+    evaluate.epilog = f"It also takes {', '.join(f'--config.{path}' for path in _READING)}."
+
     report = commands.add_parser("report", help="build report.html of a run or a sweep again")
     report.set_defaults(action=_report)
     report.add_argument("workdir")
@@ -88,6 +106,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\njaxaug: Stopped. The same command resumes a run.", file=sys.stderr)
         return 130
+    except Terminated:
+        print("\njaxaug: Terminated. The same command resumes a run.", file=sys.stderr)
+        return 143
+    except BrokenPipeError:  # Such as into `head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
 
 
@@ -135,11 +159,8 @@ def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if arguments.dry_run:
         return print(jaxaug.dry_run(config))
     result = jaxaug.run(config, arguments.workdir)
-    print(
-        f"Test accuracy {result.test_accuracy:.2%} after {result.images_trained:,} images in "
-        f"{result.seconds:,.0f} s. The policy, the weights and report.html are in "
-        f"{arguments.workdir}."
-    )
+    print(f"The policy, the weights and the report are in {arguments.workdir}.")
+    print(result)
 
 
 def _sweep(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
@@ -173,6 +194,38 @@ def _sweep(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
             raise RunError(
                 "Some runs failed, as results.csv says. The same command tries them again."
             )
+
+
+def _predict(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if overrides:
+        raise InputError("predict reads images as the run did, and takes no config fields.")
+    from jaxaug import hardware
+    from jaxaug.reports.tables import csv_line
+    from jaxaug.training import prediction
+
+    hardware.keep_compiled_programs(True)
+    rows = prediction.predictions(arguments.run, arguments.images, arguments.out, arguments.model)
+    total = unread = 0
+    for row in rows:
+        if not arguments.out:
+            for cells in [row] if total else [row._fields, row]:
+                shown = [files.printable(x) if isinstance(x, str) else x for x in cells]
+                print(csv_line(shown).rstrip("\r\n"))
+        total, unread = total + 1, unread + bool(row.problem)
+    where = f" into {arguments.out}" if arguments.out else ""
+    skipped = f" {unread:,} could not be read; the column `problem` says why." if unread else ""
+    print(f"Labelled {total - unread:,} image(s){where}.{skipped}", file=sys.stderr)
+
+
+def _evaluate(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    for path in overrides.keys() - set(_READING):
+        raise InputError(f"evaluate does not take the field {path!r}; {suggest(path, _READING)}")
+    from jaxaug import hardware
+
+    hardware.keep_compiled_programs(True)
+    reading = {path.removeprefix("data."): value for path, value in overrides.items()}
+    options = {name: getattr(arguments, name) for name in ("out", "report", "split", "model")}
+    print(jaxaug.evaluate(arguments.run, arguments.data, **options, **reading))
 
 
 def _report(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:

@@ -45,6 +45,11 @@ def as_first(value: bool) -> bool:
     return value if is_alone() else bool(_collectives().broadcast_one_to_all(np.int32(value)))
 
 
+def greatest(value: int) -> int:
+    """The greatest of every host's value."""
+    return value if is_alone() else int(_collectives().process_allgather(np.int32(value)).max())
+
+
 def share(count: int) -> slice:
     """The part of `count` things that this host reads. `gathered` undoes it."""
     each = -(-count // size())

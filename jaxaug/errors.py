@@ -23,6 +23,13 @@ class RunError(JaxaugError, RuntimeError):
     """A run that started and could not go on."""
 
 
+class Terminated(SystemExit):
+    """SIGTERM. Uncaught, it ends the process with the status that a shell would report."""
+
+    def __init__(self) -> None:
+        super().__init__(143)
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """Ends a sentence about an unknown name with the closest known one, or with all of them."""
     known = sorted(known)

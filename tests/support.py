@@ -1,5 +1,6 @@
 """Images, configs and readers that several test files use."""
 
+import html.parser
 import json
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def tiny_config(search="ohl", **overrides):
     fields = {"model.width": 4, "data.train_size": 256, "data.val_size": 100, "data.pad": 1}
     fields |= {"data.flip": True, "data.cutout": 2, "train.epochs": 2, "train.batch_size": 32}
     fields |= {"train.steps_per_round": 4, "runtime.progress": False}
-    fields |= {"runtime.placement": "sequence", "model.dtype": "float32"}
+    fields |= {"runtime.placement": "sequence", "model.dtype": "float32", "runtime.report": False}
     if search == "ohl":
         fields |= {"search.num_replicas": 3}
     for path, value in (fields | overrides).items():
@@ -85,3 +86,19 @@ def python(code, *arguments):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+class Parsed(html.parser.HTMLParser):
+    """A page's tags, the addresses that it loads, and its text."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data

@@ -10,9 +10,9 @@ from support import log, tiny_config, weights
 
 import jaxaug
 from jaxaug import models
-from jaxaug.classifier import Description, save
 from jaxaug.learner import Preprocess, Recipe
 from jaxaug.models.batch_norm import BatchNorm
+from jaxaug.training.classifier import Description, save
 
 KEY = jax.random.key(0)
 

@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import html.parser
 import io
 import re
 import shutil
@@ -12,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from scipy import stats
-from support import ROOT, log, python, quick_config
+from support import ROOT, Parsed, log, python, quick_config
 from tensorboardX.proto.event_pb2 import Event
 
 import jaxaug
@@ -100,20 +99,6 @@ def test_text_stays_text_in_every_format_of_a_table():
     assert r"\textbackslash{}input\{x\}" in table.latex()
 
 
-class Parsed(html.parser.HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
     digits, workdir = (
@@ -125,7 +110,7 @@ def hostile(tmp_path_factory):
     jaxaug.data.register("hostile", data)
     grid = {"<b>$x^{": {name: {"search.eta_theta": i + 1} for i, name in enumerate(HOSTILE[1:3])}}
     baselines = {"=cmd|$^{<u>": {"search.eta_theta": 0}}
-    config = quick_config(**{"data.source": "hostile"})
+    config = quick_config(**{"data.source": "hostile", "runtime.report": True})
     summary = jaxaug.sweep(config, workdir, grid, seeds=2, controls=False, baselines=baselines)
     return workdir, workdir / "runs" / summary.runs[0]["run"]
 

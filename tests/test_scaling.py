@@ -27,13 +27,14 @@ FIELDS |= {"runtime.placement": "shard"}
 
 _COMMAND = """
 import os, signal, sys
-from jaxaug import cli, host_loop
+from jaxaug import cli
+from jaxaug.training import host_loop
 from jaxaug.data import pictures
 
 record, opened, open_ = host_loop.Loop.record, [], pictures.Files.open
 def recorded(self, *args):
     if self.done.rounds == int(sys.argv[1]):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.Signals[os.environ["STOP_WITH"]])
     return record(self, *args)
 host_loop.Loop.record = recorded
 pictures.Files.open = lambda self, number: opened.append(number) or open_(self, number)
@@ -43,9 +44,9 @@ sys.exit(status)
 """
 
 
-def start(workdir, config, devices, killed_after=-1, flags=()):
+def start(workdir, config, devices, killed_after=-1, flags=(), stop_with="SIGKILL"):
     command = [sys.executable, "-c", _COMMAND, str(killed_after), "run", f"--workdir={workdir}"]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "STOP_WITH": stop_with}
     return subprocess.Popen(
         [*command, *as_flags(config), *flags], env=environment, stdout=subprocess.PIPE, text=True
     )
@@ -71,27 +72,34 @@ def test_a_run_that_moves_over_8_4_and_2_devices_equals_the_run_on_one(tmp_path)
     assert_within_rounding(tmp_path / "moved", tmp_path / "one")
 
 
-def test_two_hosts_share_the_reading_and_lose_nothing_when_one_is_killed(tmp_path):
+def test_two_hosts_share_the_reading_and_lose_nothing_when_one_is_stopped_or_killed(tmp_path):
     digits = jaxaug.data.load("digits", train_size=450).train
     for number, (image, label) in enumerate(zip(digits.images, digits.labels, strict=True)):
         (folder := tmp_path / "images" / str(label)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[..., 0]).save(folder / f"{number}.png")
     own = {"data.source": tmp_path / "images", "runtime.stream": True, "data.image_size": 8}
     config = quick_config(**FIELDS, **own)
+    seldom = quick_config(**FIELDS | own | {"runtime.checkpoint_seconds": 1e6})
 
-    def hosts(killed_after):
+    def hosts(killed_after, stop_with="SIGKILL"):
         with socket.create_server(("127.0.0.1", 0)) as free:
             cluster = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"]
         return [
             start(
                 tmp_path / "two",
-                config,
+                config if stop_with == "SIGKILL" else seldom,
                 2,
                 killed_after if n else -1,
                 [*cluster, f"--process-id={n}"],
+                stop_with,
             )
             for n in range(2)
         ]
+
+    # One host is told to stop during the second round, and both save when it is over.
+    assert [host.wait(200) for host in hosts(1, "SIGTERM")] == [143, 143]
+    assert os.listdir(tmp_path / "two/checkpoints") == ["2"]
+    assert jaxaug.load_policy(tmp_path / "two/policy.json").weights.std() > 0
 
     first, second = hosts(killed_after=2)
     try:

@@ -11,6 +11,7 @@ from jaxaug.errors import InputError
 
 # These do not change the result. Files may move: their content is compared instead.
 _FREE = ("runtime.", "data.dir", "data.source", "policy.name", "published")
+_READ_OTHERWISE = " If the files are the same, jaxaug 0.2.0 misread their splits or labels."
 
 
 def record(asked: Settings, resolved: Settings, contents: dict[str, str]) -> dict[str, Any]:
@@ -40,11 +41,12 @@ def require_same(now: dict[str, Any], stored: dict[str, Any], workdir: Path) -> 
                 f"{workdir} holds a run with {path}={before.get(path)!r}, not {value!r}; "
                 "choose another workdir."
             )
+    note = _READ_OTHERWISE if stored["earlier_rules"] else ""
     for path, fingerprint in now["contents"].items():
         if stored["contents"][path] != fingerprint:
             raise InputError(
                 f"{workdir} holds a run whose {path}, {before[path]!r}, had other content than "
-                f"{after[path]!r} has now; choose another workdir."
+                f"{after[path]!r} has now; choose another workdir.{note}"
             )
 
 

@@ -13,7 +13,7 @@ from jaxaug import cluster, hardware
 from jaxaug import search as searches
 from jaxaug.config import automatic, fields, fixed_policy, identity
 from jaxaug.config.settings import Settings
-from jaxaug.config.task import load_data, make_task
+from jaxaug.config.task import Reading, Statistics, channel_statistics, load_data, make_task
 from jaxaug.data import Dataset
 from jaxaug.errors import InputError
 from jaxaug.policies import Policy, Schedule
@@ -21,14 +21,18 @@ from jaxaug.rundir.directory import RunDirectory
 from jaxaug.search.base import Workload
 from jaxaug.search.plain import Plain
 
-Loader = Callable[[Settings, int], Dataset]
+Loader = Callable[[Settings, Reading], Dataset]
 
 
 class Job:
     """Making one reads the data. The model is traced when `search` is first used."""
 
     def __init__(
-        self, asked: Settings, directory: RunDirectory | None, load: Loader = load_data
+        self,
+        asked: Settings,
+        directory: RunDirectory | None,
+        load: Loader = load_data,
+        reading: Reading | None = None,
     ) -> None:
         hardware.use_every_core()
         hardware.keep_compiled_programs(asked.runtime.compilation_cache)
@@ -36,7 +40,8 @@ class Job:
         self._policy = fixed_policy.build(asked.policy)
         stored = directory.stored_config() if directory else {}
         inherited = identity.inherit(asked, stored)
-        self.dataset = load(inherited, max(stored.get("image_shape", [0])[:2]))
+        self._reading = Reading.of(stored) if stored else reading or Reading()
+        self.dataset = load(inherited, self._reading)
         self.settings = automatic.resolve(inherited, self.dataset)
 
     @property
@@ -47,7 +52,7 @@ class Job:
     @functools.cached_property
     def task(self) -> searches.Task:
         """The task of the search. Only a final training may have the validation images too."""
-        return make_task(self.settings, self.dataset, self._policy, self._name == "none")
+        return self._task(self._policy, final=self._name == "none")
 
     @functools.cached_property
     def search(self) -> searches.Search:
@@ -58,7 +63,7 @@ class Job:
         return getattr(self.search, "workload", Workload(self.task))
 
     def retraining(self, policy: Policy | Schedule) -> Any:
-        return Plain(make_task(self.settings, self.dataset, policy, final=True), Plain.Options())
+        return Plain(self._task(policy, final=True), Plain.Options())
 
     def images_to_train(self) -> tuple[int, int]:
         """In the search, and in the retraining after it."""
@@ -87,10 +92,20 @@ class Job:
         self.check()
         with self.directory.locked() if cluster.is_first() else contextlib.nullcontext():
             if cluster.is_first() and not self._is_stored():
-                shape = {"image_shape": self.dataset.image_shape}
+                shape = {
+                    "image_shape": self.dataset.image_shape,
+                    "earlier_rules": self._reading.earlier_rules,
+                }
                 self.directory.store_config(self._record | shape | _environment())
             cluster.wait_for_all()
             yield
+
+    def _task(self, policy: Policy | Schedule, final: bool) -> searches.Task:
+        return make_task(self.settings, self.dataset, policy, self._statistics, final)
+
+    @functools.cached_property
+    def _statistics(self) -> Statistics:
+        return channel_statistics(self.settings, self.dataset.train, self._reading)
 
     def _is_stored(self) -> bool:
         if stored := self.directory.stored_config():

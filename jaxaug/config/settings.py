@@ -16,6 +16,7 @@ from jaxaug.schema import Count, Fraction, Natural, NonNegative, Positive, Recor
 from jaxaug.spec.policy import Fill, Sampling
 
 Seed = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+Pixels = Annotated[int, msgspec.Meta(ge=0, le=2048)]
 
 
 class Data(Record, frozen=True):
@@ -25,16 +26,20 @@ class Data(Record, frozen=True):
     test_size: Positive | None = None
     train_size: Positive | None = None
     split_seed: Seed = 0
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
     image_size: Annotated[int, msgspec.Meta(ge=1, le=2048)] | None = None
     resized_crop: bool | None = None
-    pad: Natural | None = None
+    pad: Pixels | None = None
     flip: bool | None = None
-    cutout: Natural | None = None
+    cutout: Pixels | None = None
 
 
 class Model(Record, frozen=True):
     name: str | None = None
-    width: Count | None = None
+    width: Annotated[int, msgspec.Meta(ge=1, le=65_536)] | None = None
     dtype: Literal["float32", "bfloat16"] | None = None
     pretrained: str | None = None
 
@@ -98,6 +103,7 @@ class Runtime(Record, frozen=True):
     remat: bool = False
     checkpoint_seconds: NonNegative = 30.0
     progress: bool = True
+    report: bool = True
     compilation_cache: bool = True
 
 

@@ -1,8 +1,7 @@
 """Builds what a search needs from resolved settings and the data."""
 
 import dataclasses
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,34 +15,55 @@ from jaxaug.search.base import Architecture, Task
 
 _STATISTICS_PIXELS = 1 << 22
 
+Statistics = tuple[Any, Any]
+"""Each channel's mean and deviation, in levels."""
+
+
+class Reading(NamedTuple):
+    """What a stored run fixes about how its data is read, so that it resumes on the same pixels."""
+
+    size: tuple[int, int] | None = None
+    earlier_rules: bool = False
+    """Whether the run began before 0.3.0, which changed how pixels are scaled and splits drawn."""
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Reading":
+        if not stored:
+            return cls()
+        height, width, _ = stored["image_shape"]
+        return cls((height, width), stored.get("earlier_rules", False))
+
 
 def load_data(
-    settings: Settings, largest_side: int | None = None, outline: bool = False
+    settings: Settings, reading: Reading | None = None, outline: bool = False
 ) -> data.Dataset:
     options = msgspec.structs.asdict(settings.data)
     for name in ("pad", "flip", "cutout"):
         del options[name]
     small, large = (128, 224) if settings.model.pretrained else (64, 128)
-    usual_side = large if hardware.on_accelerator() else small
     return data.load(
         **options,
         outline=outline,
-        largest_side=largest_side or usual_side,
+        **(reading or Reading())._asdict(),
+        largest_side=large if hardware.on_accelerator() else small,
         memory=0 if settings.runtime.stream else hardware.memory_for_data(),
         progress=settings.runtime.progress,
     )
 
 
-def outline_data(settings: Settings, largest_side: int | None = None) -> data.Dataset:
+def outline_data(settings: Settings, reading: Reading | None = None) -> data.Dataset:
     """The data, or blank images of its published size if that would have to be downloaded."""
-    return load_data(settings, largest_side, outline=settings.data.dir is None)
+    return load_data(settings, reading, outline=settings.data.dir is None)
 
 
 def make_task(
-    settings: Settings, dataset: data.Dataset, policy: Policy | Schedule, final: bool = False
+    settings: Settings,
+    dataset: data.Dataset,
+    policy: Policy | Schedule,
+    statistics: Statistics,
+    final: bool,
 ) -> Task:
     """A `final` training follows `train.with_validation`."""
-    statistics = _statistics(dataset.train, bool(settings.model.pretrained))
     if final and settings.train.with_validation and dataset.val:
         dataset = dataclasses.replace(dataset, train=dataset.train + dataset.val, val=None)
     # Resolved settings have no None left, which their types cannot say.
@@ -53,7 +73,6 @@ def make_task(
     architecture = Architecture(model.name, model.width, model.dtype, model.pretrained)
     steps_per_epoch = len(dataset.train) // train.batch_size
     total_steps = max(1, round(train.epochs * steps_per_epoch))
-    pixels = sum(math.prod(split.images.shape) for split in dataset.splits().values())
     learner = Learner(
         Preprocess(*statistics, images.pad, images.flip, images.cutout),
         Recipe(
@@ -84,19 +103,20 @@ def make_task(
         train.steps_per_round,
         settings.seed,
         settings.runtime.placement,
-        settings.runtime.stream or pixels > hardware.memory_for_data(),
+        dataset.streams,
         architecture,
         settings.data.split_seed,
     )
 
 
-def _statistics(train: data.Split, of_imagenet: bool) -> tuple[Any, Any]:
-    """Each channel's mean and deviation, over evenly spaced training images."""
+def channel_statistics(settings: Settings, train: data.Split, reading: Reading) -> Statistics:
+    """What pretrained weights expect, or else those of evenly spaced training images."""
     _, height, width, channels = train.images.shape
-    if of_imagenet:
-        return tuple(
-            x.reshape(channels, -1).mean(axis=1) for x in (pretrained.MEAN, pretrained.STD)
-        )
+    if settings.model.pretrained:
+        own = pretrained.load(settings.model.pretrained)
+        rgb = (pretrained.MEAN, pretrained.STD) if reading.earlier_rules else (own.mean, own.std)
+        mean, std = (x.reshape(channels, -1).mean(axis=1) for x in rgb)
+        return mean, std
     count = min(len(train), max(64, _STATISTICS_PIXELS // (height * width)))
     rows = np.linspace(0, len(train) - 1, count).astype(int)
     pixels = np.asarray(train.images[rows]).reshape(-1, channels).T

@@ -8,8 +8,11 @@ from pathlib import Path
 from jaxaug import files
 from jaxaug.errors import InputError
 from jaxaug.rundir.directory import RunDirectory
+from jaxaug.rundir.scorecard import Scorecard
 from jaxaug.rundir.sweep import SweepDirectory
 from jaxaug.spec.policy import PolicySpec
+
+START_OF_A_PAGE = b"<!doctype html>\n<!-- A jaxaug report. -->"
 
 
 def report(workdir: files.PathLike) -> Path:
@@ -36,3 +39,15 @@ def of_run(directory: RunDirectory, export: bool = True, spec: PolicySpec | None
     from jaxaug.reports import run
 
     run.write(directory, export, spec)
+
+
+def of_evaluation(path: Path, headline: str, caveats: list[str], card: Scorecard) -> None:
+    """The page of `jaxaug.evaluate`."""
+    from jaxaug.reports import mistakes
+    from jaxaug.reports.page import Page
+
+    mistakes.add_to(page := Page("Evaluation", [headline], caveats), card)
+    try:
+        page.write(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

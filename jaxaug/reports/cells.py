@@ -26,6 +26,7 @@ class RunRecord:
     started: bool = False
     test_images: int = 0
     marginals: Sequence[float] | None = None
+    directory: RunDirectory | None = None
 
     @classmethod
     def read(cls, entry: Entry, directory: RunDirectory) -> "RunRecord":
@@ -36,9 +37,10 @@ class RunRecord:
                 else None
             )
             return cls(entry, failure=failure, started=directory.config.exists())
-        counts = read_json(directory.data)["counts"]["test"]
+        result = Result.read(directory.result)
+        images = result.test_images or sum(read_json(directory.data)["counts"]["test"])
         marginals = directory.metrics.last().get("marginals")
-        return cls(entry, Result.read(directory.result), None, True, sum(counts), marginals)
+        return cls(entry, result, None, True, images, marginals, directory)
 
     @property
     def status(self) -> str:
@@ -79,6 +81,12 @@ class Cell:
     @property
     def results(self) -> list[Result]:
         return [run.result for run in self.runs if run.result]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The `data.json` of one of its runs."""
+        paths = (run.directory.data for run in self.runs if run.directory)
+        return next((read_json(path) for path in paths if path.exists()), {})
 
     def each(self, field: str) -> list[Any]:
         return [result[field] for result in self.results if result[field] is not None]

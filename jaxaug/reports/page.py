@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import io
-import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -48,21 +47,30 @@ class Sample(NamedTuple):
     caption: str
 
 
+class Gallery(NamedTuple):
+    title: str
+    samples: Sequence[Sequence[Sample]]
+    note: str = ""
+
+
 @dataclasses.dataclass
 class Page:
     title: str
     summary: list[str]
+    caveats: list[str] = dataclasses.field(default_factory=list)
+    """What qualifies the summary's figures."""
     findings: list[str] = dataclasses.field(default_factory=list)
-    parts: list[Plot | Table] = dataclasses.field(default_factory=list)
-    samples: Sequence[Sequence[Sample]] = ()
+    parts: list[Plot | Table | Gallery] = dataclasses.field(default_factory=list)
     details: list[Table] = dataclasses.field(default_factory=list)
     """Tables that start folded."""
 
-    def write(self, folder: Path) -> None:
-        files.write_text(folder / "report.html", _template().render(page=self))
+    def write(self, path: Path) -> None:
+        files.write_text(path, _template().render(page=self))
 
     def export(self, folder: Path, logs: Mapping[str, Iterable[dict[str, Any]]]) -> None:
         for part in (*self.parts, *self.details):
+            if isinstance(part, Gallery):
+                continue
             stem = folder / "report" / part.name
             if isinstance(part, Table):
                 for suffix, text in (
@@ -90,7 +98,6 @@ def _write_scalars(folder: Path, logs: Mapping[str, Iterable[dict[str, Any]]]) -
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import RecordWriter
 
-    shutil.rmtree(folder, ignore_errors=True)
     for name, lines in logs.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
         with contextlib.closing(

@@ -1,7 +1,6 @@
 """The report of one run."""
 
 import contextlib
-import io
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,18 +11,21 @@ from PIL import Image
 from jaxaug import spaces
 from jaxaug.errors import InputError
 from jaxaug.pillow import Transform
-from jaxaug.reports import run_figures
+from jaxaug.reports import mistakes, run_figures
 from jaxaug.reports.cells import value_text
-from jaxaug.reports.page import Page, Sample, styled
+from jaxaug.reports.page import Gallery, Page, Sample, styled
 from jaxaug.reports.tables import Column, Table
+from jaxaug.rundir import headline
 from jaxaug.rundir.directory import RunDirectory, read_json
 from jaxaug.rundir.result import Result
+from jaxaug.rundir.scorecard import Scorecard, thumbnail
 from jaxaug.spec import policy_file, units
 from jaxaug.spec.policy import PolicySpec
 
 DRAWS = 7
 FAVOURED, AVOIDED = 1.25, 0.5
 """The ratios of an op's final share to its first at which the page names it."""
+_MOST_LISTED = 200
 _SECTIONS = ("data", "model", "train", "search", "policy")
 
 
@@ -34,7 +36,10 @@ def write(directory: RunDirectory, export: bool, spec: PolicySpec | None) -> Non
     result = Result.read(directory.result) if directory.result.exists() else None
     history = directory.history.read()
     spec = spec or _policy(directory, config["search"], history)
-    page = Page(f"Run {directory.path.resolve().name}", _summary(config, facts, result, len(lines)))
+    page = Page(f"Run {directory.path.resolve().name}", _summary(config, result, len(lines)))
+    page.caveats = _caveats(result, facts)
+    if result and directory.scorecard.exists():
+        mistakes.add_to(page, Scorecard.read(directory.scorecard))
     with styled():
         retraining = [line for line in lines if "stage" in line]
         first = run_figures.curves(lines[: len(lines) - len(retraining)], bool(retraining))
@@ -51,9 +56,9 @@ def write(directory: RunDirectory, export: bool, spec: PolicySpec | None) -> Non
         if spec:
             page.parts.append(_shares(spec.op_shares(), start))
             page.findings = _findings(config["search"], spec.op_shares(), start)
-            page.samples = _samples(directory, spec)
-        page.details = [*([_classes(facts)] if facts else []), _fields(config)]
-        page.write(directory.path)
+            page.parts += filter(None, [_samples(directory, spec)])
+        page.details += [*(_data(facts) if facts else []), _fields(config)]
+        page.write(directory.report)
         if export:
             page.export(directory.path, {".": lines})
 
@@ -69,7 +74,7 @@ def _policy(directory: RunDirectory, search: Mapping[str, Any], history: list) -
     return None
 
 
-def _summary(config: Any, facts: Any, result: Result | None, rounds: int) -> list[str]:
+def _summary(config: Any, result: Result | None, rounds: int) -> list[str]:
     search, policy = config["search"], config["policy"]["name"]
     method = f"the search {search['name']}" + (
         f" ({search['estimator']})" if "estimator" in search else ""
@@ -85,13 +90,15 @@ def _summary(config: Any, facts: Any, result: Result | None, rounds: int) -> lis
             what,
             f"Unfinished: {rounds} rounds are logged, and the test split is not scored yet.",
         ]
-    return [
-        what,
-        f"Test accuracy {result.test_accuracy:.2%} on {sum(facts['counts']['test']):,} images, "
-        "after "
-        f"{result.images_trained:,} images trained ({result.iterations_at_1024:,.0f} iterations at "
-        f"batch 1,024) in {result.seconds:,.0f} s.",
-    ]
+    return [what, result.headline]
+
+
+def _caveats(result: Result | None, facts: Any) -> list[str]:
+    if not facts:
+        lost = "data.json is missing, so this page does not describe the data."
+        return [*(result.caveats if result else []), lost]
+    own = result.caveats if result and result.test_images else headline.of_data(facts)
+    return [*own, *facts.get("notes", ())]
 
 
 def _findings(search: Any, shares: dict[str, float], start: dict[str, float] | None) -> list[str]:
@@ -140,10 +147,19 @@ def _shares(shares: dict[str, float], start: dict[str, float] | None) -> Table:
     return Table("ops", "The policy's ops", columns[:width], [row[:width] for row in rows], note)
 
 
-def _classes(facts: Any) -> Table:
+def _data(facts: Any) -> list[Table]:
     columns = [Column("Class"), *(Column(split, ",") for split in facts["counts"])]
     rows = list(zip(facts["class_names"], *facts["counts"].values(), strict=True))
-    return Table("classes", "Images of each class", columns, rows)
+    tables = [Table("classes", "Images of each class", columns, rows)]
+    left_out = [*facts["skipped"].items()]
+    for pair in facts.get("copies_left_out", ()):
+        [twin] = (name for split, name in pair.items() if split != "train")
+        left_out.append((pair["train"], f"a copy of {twin}"))
+    if left_out:
+        note = f"The first {_MOST_LISTED}; data.json has all." * (len(left_out) > _MOST_LISTED)
+        columns = [Column("File"), Column("Why")]
+        tables.append(Table("left_out", "Left out", columns, left_out[:_MOST_LISTED], note))
+    return tables
 
 
 def _fields(config: Any) -> Table:
@@ -161,25 +177,21 @@ def _fields(config: Any) -> Table:
     )
 
 
-def _samples(directory: RunDirectory, spec: PolicySpec) -> list[list[Sample]]:
-    if not directory.examples.exists():
-        return []
-    with contextlib.suppress(InputError):  # A user's op may have no Pillow form.
+def _samples(directory: RunDirectory, spec: PolicySpec) -> Gallery | None:
+    # A user's op may have no Pillow form, and the images may have been deleted to share the run.
+    with contextlib.suppress(InputError, OSError, EOFError, ValueError):
         transform, rows = Transform(spec, seed=0), []
         for pixels in np.load(directory.examples):
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-            rows.append([_sample(image, "original")])
+            rows.append([Sample(thumbnail(pixels), "original")])
             for column in range(DRAWS):
                 transform.set_progress((column + 0.5) / DRAWS)
                 plan = transform.draw(image.height, image.width)
                 caption = "\n".join(units.caption(*step) for step in plan) or "identity"
-                rows[-1].append(_sample(transform.apply(image, plan), caption))
-        return rows
-    return []
-
-
-def _sample(image: Image.Image, caption: str) -> Sample:
-    small = image.copy()
-    small.thumbnail((128, 128))
-    small.save(png := io.BytesIO(), "PNG")
-    return Sample(png.getvalue(), caption)
+                rows[-1].append(Sample(thumbnail(transform.apply(image, plan)), caption))
+        note = (
+            "Training images under the policy, without the run's crop, flip and Cutout. A schedule "
+            "runs from left to right."
+        )
+        return Gallery("Augmented samples", rows, note)
+    return None

@@ -12,6 +12,7 @@ from jaxaug.reports import sweep_figures
 from jaxaug.reports.cells import Cell, RunRecord, Verdict
 from jaxaug.reports.page import Page, styled
 from jaxaug.reports.tables import Column, Table
+from jaxaug.rundir import headline
 from jaxaug.rundir.sweep import SEARCH, SweepDirectory
 
 MOST_GROUPS_DRAWN = 12
@@ -63,6 +64,7 @@ def write(directory: SweepDirectory) -> SweepSummary:
 
         page = Page(f"Sweep {directory.path.resolve().name}", [_progress(records)])
         page.findings = _findings(groups, chosen, verdicts)
+        page.caveats = _caveats(groups)
         page.summary += [_METHOD] * bool(verdicts)
         page.parts.append(table)
         for number, (group, own) in enumerate(list(groups.items())[:MOST_GROUPS_DRAWN], 1):
@@ -70,10 +72,11 @@ def write(directory: SweepDirectory) -> SweepSummary:
                 named = {"name": f"{plot.name}_{number}", "title": f"{plot.title}: {group}"}
                 page.parts.append(plot._replace(**named) if len(groups) > 1 else plot)  # type: ignore[arg-type]
         page.details = [_verdicts(verdicts), runs]
-        page.write(directory.path)
+        page.write(directory.path / "report.html")
         folders = map(directory.run, manifest.runs)
         page.export(directory.path, {run.path.name: run.metrics.read() for run in folders})
-    return SweepSummary(_dicts(runs), _dicts(table), verdicts, [page.summary[0], *page.findings])
+    lines = [page.summary[0], *page.findings, *page.caveats]
+    return SweepSummary(_dicts(runs), _dicts(table), verdicts, lines)
 
 
 def _progress(records: Sequence[RunRecord]) -> str:
@@ -97,6 +100,18 @@ def _findings(
         elif count > 1:
             lines.append(f"{where}No cell is chosen, as some have no validation accuracy.")
         lines += [str(verdict) for verdict in verdicts if verdict.search is best]
+    return lines
+
+
+def _caveats(groups: dict[str, list[Cell]]) -> list[str]:
+    """What qualifies all the test accuracies of a group, whose runs share their data."""
+    lines = []
+    for group, cells in groups.items():
+        own = headline.of_data(facts) if (facts := cells[0].facts) else []
+        where, balanced = f"{group}: " if group else "", "results.csv has the balanced accuracies."
+        lines += [where + line for line in own]
+        if (ratio := cells[0].results[0].imbalance or 1) >= headline.UNBALANCED:
+            lines.append(f"{where}One class is {ratio:,.1f} times as large as another; {balanced}")
     return lines
 
 

@@ -35,6 +35,8 @@ class Table(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[Any]]
     note: str = ""
+    shares: Sequence[Sequence[float]] = ()
+    """On a page, how deeply to shade each cell after a row's first, from 0 to 1."""
 
     def text(self) -> list[list[str]]:
         """The titles, then the rows."""
@@ -42,10 +44,7 @@ class Table(NamedTuple):
         return [[column.title for column in self.columns], *body]
 
     def csv(self) -> str:
-        out = io.StringIO()
-        for row in ([column.title for column in self.columns], *self.rows):
-            csv.writer(out).writerow([_no_formula(x) if isinstance(x, str) else x for x in row])
-        return out.getvalue()
+        return "".join(map(csv_line, ([column.title for column in self.columns], *self.rows)))
 
     def markdown(self) -> str:
         head, *body = ([_markdown(cell) for cell in row] for row in self.text())
@@ -57,6 +56,13 @@ class Table(NamedTuple):
         layout = "".join("r" if column.format else "l" for column in self.columns)
         lines = [rf"\begin{{tabular}}{{{layout}}}", r"\hline", head, r"\hline", *body, r"\hline"]
         return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def csv_line(row: Sequence[Any]) -> str:
+    csv.writer(out := io.StringIO()).writerow(
+        [_no_formula(x) if isinstance(x, str) else x for x in row]
+    )
+    return out.getvalue()
 
 
 def _shown(value: Any, column: Column) -> str:

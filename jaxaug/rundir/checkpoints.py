@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,10 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpoints:
-    """A checkpoint is renamed into place once it is whole, and only then is the last deleted."""
+    """A checkpoint is renamed into place once it is whole, and only then is the last deleted.
+
+    Orbax does not notice every changed bit, so a checksum of the arrays is stored beside them.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
@@ -41,7 +45,10 @@ class Checkpoints:
             self._in_use = True
             arrays = _flat(checkpoint.state, checkpoint.seconds, shared=True)
             self._manager.save(
-                checkpoint.rounds, args=_orbax().args.StandardSave(arrays), force=True
+                checkpoint.rounds,
+                args=_orbax().args.StandardSave(arrays),
+                force=True,
+                custom_metadata={"crc32": _checksum(checkpoint.rounds, arrays)},
             )
 
     def restore(self, fresh: Any) -> Checkpoint:
@@ -51,6 +58,10 @@ class Checkpoints:
         wanted = _orbax().args.StandardRestore(_flat(fresh, 0))
         try:
             arrays = self._manager.restore(self.latest, args=wanted)
+            found = _checksum(self.latest, arrays)
+            stored = self._manager.metadata(self.latest).custom_metadata or {}
+            if stored.get("crc32", found) != found:  # Runs before 0.3.0 stored none.
+                raise ValueError("Its checksum differs.")
         except Exception as error:  # Orbax's layers raise many kinds.
             raise RunError(
                 f"The checkpoint in {self._folder} is damaged, or is of another model. "
@@ -72,6 +83,13 @@ class Checkpoints:
 def _orbax() -> Any:
     """Importing it takes half a second, which a new run's first step need not wait for."""
     return importlib.import_module("orbax.checkpoint")
+
+
+def _checksum(rounds: int, arrays: dict[str, Any]) -> int:
+    total = rounds
+    for leaf in jax.tree.leaves(arrays):
+        total = zlib.crc32(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def _placed(array: np.ndarray, like: jax.Array) -> jax.Array:

@@ -1,7 +1,6 @@
 """A run's directory: who holds it, which run it belongs to, and its log."""
 
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -9,19 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from jaxaug import files
-from jaxaug.errors import BusyError, InputError
+from jaxaug.errors import InputError
 
-VERSION = 2
-"""Version 1 had these fields as constant defaults. Read as automatic, they keep their values."""
+VERSION = 3
+"""Runs of versions 1 and 2 read their data by earlier rules, and keep to them when they resume."""
+# Version 1 had these fields as constant defaults. Read as automatic, they keep their values.
 _ONCE_CONSTANT = ("search.estimator", "search.num_replicas", "search.link", "search.reward")
 SWEEP_MANIFEST = "sweep.json"
 
 
 class Log:
-    """A file of JSON lines, each with its `round`. A last line that was cut short is ignored."""
+    """A file of JSON lines, each with its `round`. Lines that are damaged are passed over."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,31 +31,33 @@ class Log:
             os.fsync(log.fileno())  # No checkpoint may be ahead of the log.
 
     def read(self) -> list[dict[str, Any]]:
-        return [self._parse(line) for line in self._lines()]
+        return [*_parsed(self._lines())]
 
     def last(self) -> dict[str, Any]:
-        return next(map(self._parse, reversed(self._lines())), {})
+        return next(_parsed(self._lines()[::-1]), {})
 
     def rewind(self, rounds: int) -> None:
+        """Cuts the file after the last whole line of the first `rounds` rounds."""
+        lines = self._lines()
+        while lines and not any(line["round"] <= rounds for line in _parsed(lines[-1:])):
+            lines.pop()
         if self.path.exists():
-            kept = itertools.takewhile(
-                lambda x: self._parse(x)["round"] <= rounds, self._lines()[:rounds]
-            )
-            os.truncate(self.path, sum(len(line) + 1 for line in kept))
+            os.truncate(self.path, sum(len(line) + 1 for line in lines))
 
     def _lines(self) -> list[bytes]:
         return self.path.read_bytes().split(b"\n")[:-1] if self.path.exists() else []
 
-    def _parse(self, line: bytes) -> dict[str, Any]:
-        try:
-            return json.loads(line)
-        except ValueError as error:
-            raise InputError(f"{self.path} has a line that is not JSON: {error}.") from None
+
+def _parsed(lines: list[bytes]) -> Iterator[dict[str, Any]]:
+    for text in lines:
+        with contextlib.suppress(ValueError):
+            if isinstance(line := json.loads(text), dict) and isinstance(line.get("round"), int):
+                yield line
 
 
 class RunDirectory:
     def __init__(self, path: files.PathLike) -> None:
-        self.path = Path(path).expanduser()
+        self.path = files.local(path)
         self.config = self.path / "config.json"
         self.data = self.path / "data.json"
         self.metrics = Log(self.path / "metrics.jsonl")
@@ -69,24 +69,13 @@ class RunDirectory:
         self.schedule = self.path / "schedule.json"
         self.result = self.path / "result.json"
         self.examples = self.path / "examples.npy"
+        self.digests = self.path / "digests.npy"
+        self.scorecard = self.path / "scorecard.json"
         self.report = self.path / "report.html"
-        self.failure = self.path / "failure.txt"
+        self.failure = self.path / "failure.txt"  # Only a sweep writes it, in its own folders.
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs out. The system frees the lock if this process is killed."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise BusyError(f"Another run is using {self.path}; choose another workdir.") from None
-        except OSError as error:
-            raise InputError(f"Cannot use {self.path} as a workdir: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return files.locked(self.path, wait=False)
 
     def stored_config(self) -> dict[str, Any]:
         """The config of the run that is here, if one is. Someone else's files are refused.
@@ -95,7 +84,7 @@ class RunDirectory:
         """
         ours = [self.data, self.metrics.path, self.history.path, self.checkpoints, self.retraining]
         ours += [self.weights, self.policy, self.schedule, self.result, self.examples]
-        ours += [self.report, self.path / "report"]
+        ours += [self.digests, self.scorecard, self.report, self.path / "report"]
         stored = read_json(self.config) if self.config.exists() else None
         if not isinstance(stored, dict) or "run_format" not in stored:
             if (self.path / SWEEP_MANIFEST).exists():
@@ -112,9 +101,10 @@ class RunDirectory:
                 f"{self.config}: run_format is {stored['run_format']!r}, and this jaxaug reads "
                 f"1 to {VERSION}; upgrade to open it."
             )
-        if stored["run_format"] == 1 and stored["search"]["name"] == "ohl":
+        stored.setdefault("earlier_rules", stored["run_format"] < 3)
+        if stored["run_format"] == 1:
             stored["automatic"] += _ONCE_CONSTANT
-        started = any(path.name.isdecimal() for path in self.checkpoints.glob("*"))
+        started = bool(steps_in(self.checkpoints))
         return stored if started or self.result.exists() or self.weights.exists() else {}
 
     def store_config(self, config: dict[str, Any]) -> None:
@@ -126,6 +116,11 @@ class RunDirectory:
         self.history.rewind(rounds)
 
 
+def steps_in(checkpoints: Path) -> list[Path]:
+    """The checkpoints in a folder of them. Each is named after its number of rounds."""
+    return [path for path in checkpoints.glob("*") if path.name.isdecimal()]
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     files.write_text(path, json.dumps(_finite(content), indent=2) + "\n")
 
@@ -133,6 +128,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
 

@@ -1,11 +1,9 @@
 """A sweep's directory: its runs, and `sweep.json`, which says what each of them is for."""
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import filelock
 import msgspec
 
 from jaxaug import files, schema
@@ -43,7 +41,7 @@ class Manifest(Record, frozen=True):
 
 class SweepDirectory:
     def __init__(self, path: files.PathLike) -> None:
-        self.path = Path(path).expanduser()
+        self.path = files.local(path)
         self.manifest = self.path / SWEEP_MANIFEST
         self.results = self.path / "results.csv"
 
@@ -71,15 +69,15 @@ class SweepDirectory:
         except InputError as error:
             raise InputError(f"{self.manifest}: {error}") from None
 
+    def has_earlier_rules(self) -> bool:
+        """Whether its runs read their data as before 0.3.0. New ones must, to be comparable."""
+        entries = manifest.runs if (manifest := self.read()) else ()
+        configs = (self.run(entry).stored_config() for entry in entries)
+        return next((config["earlier_rules"] for config in configs if config), False)
+
     def write(self, manifest: Manifest) -> None:
         write_json(self.manifest, msgspec.to_builtins(manifest))
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self) -> AbstractContextManager[None]:
         """Waits until no other process is changing the manifest or the report."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot use {self.path} as a workdir: {error.strerror}.") from None
-        with filelock.FileLock(self.path / ".lock"):
-            yield
+        return files.locked(self.path, wait=True)

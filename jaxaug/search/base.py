@@ -23,6 +23,7 @@ T = TypeVar("T")
 Metrics = dict[str, Any]
 
 MAX_REPLICAS = 1024
+MOST_STEPS = 1_000_000_000  # Steps are counted in 32 bits.
 Replicas = Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)]
 Trials = Annotated[int, msgspec.Meta(ge=1, le=100_000)]
 
@@ -59,6 +60,13 @@ class Task:
     architecture: Architecture = Architecture()
     """What the learner's model was built from."""
     split_seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.total_steps > MOST_STEPS:
+            raise InputError(
+                f"So many epochs are {self.total_steps:.3g} steps, and the limit is "
+                f"{MOST_STEPS:,}: lower train.epochs, or a search's child_epochs."
+            )
 
     @property
     def rounds(self) -> int:
@@ -109,7 +117,8 @@ class Search(Protocol):
     `step` must depend on nothing but its arguments, and its state must be a pytree of arrays: the
     host loop stores that state and resumes from it. Metrics with a true `diverged` stop the run.
     A `history`, the progress at which a round began and the weights of its policy's choices, goes
-    to `schedule.json`. A search may also have a `workload`, for dry runs.
+    to `schedule.json`. A search may also have a `workload`, for dry runs, and a
+    `policy_so_far(state, rounds)`, for an interrupted run whose state `export` would misread.
     """
 
     Options: ClassVar[type[Record]]

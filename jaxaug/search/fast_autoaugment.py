@@ -119,6 +119,10 @@ class FastAutoAugment:
         kept = [state.points[s][ranked(state.rewards[s])[: self._options.keep]] for s in studies]
         return Outcome(sub_policies.concatenated(self._space, np.concatenate(kept)))
 
+    def policy_so_far(self, state: FastState, rounds: int) -> Any:
+        """There is none while the folds' models are still training."""
+        return self.export(state).policy if np.isfinite(state.rewards).any() else None
+
     def images_trained(self, rounds: int) -> int:
         return self._folds.images_trained(rounds)
 

@@ -86,8 +86,13 @@ class Pba:
         return PbaState(members, lineages, rewards), metrics | {"parents": parents}
 
     def export(self, state: PbaState) -> Outcome:
-        ends = [self._task.steps_before(i + 1) / self._task.total_steps for i in range(self.rounds)]
-        return Outcome(schedule(self._space, state.lineages[ranked(state.rewards)[0]], ends))
+        return Outcome(self.policy_so_far(state, self.rounds))
+
+    def policy_so_far(self, state: PbaState, rounds: int) -> Policy | Schedule:
+        """The best member's lineage, stretched over a whole training."""
+        steps = [self._task.steps_before(index + 1) for index in range(rounds)]
+        lineage = state.lineages[ranked(state.rewards)[0], :rounds]
+        return schedule(self._space, lineage, [step / steps[-1] for step in steps])
 
     def images_trained(self, rounds: int) -> int:
         return self._runner.images_trained(rounds)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxaug import cluster, estimate, files
+from jaxaug import cluster, files
 from jaxaug.config.task import load_data, outline_data
 from jaxaug.errors import InputError
 from jaxaug.reports import sweep as sweep_report
@@ -15,6 +15,7 @@ from jaxaug.rundir.sweep import SweepDirectory
 from jaxaug.sweeps import controls as control_arms
 from jaxaug.sweeps import execute
 from jaxaug.sweeps.design import Design, Grid, Overrides
+from jaxaug.training import estimate, interruptions
 
 
 def sweep(
@@ -55,7 +56,11 @@ def sweep(
         controls, shuffled_rewards, equal_compute, baselines, with_validation
     )
     directory = SweepDirectory(workdir) if workdir else None
-    design = Design(config, grid or {}, seeds, arms, outline_data if dry_run else load_data)
+    load, earlier = (
+        outline_data if dry_run else load_data,
+        directory and directory.has_earlier_rules(),
+    )
+    design = Design(config, grid or {}, seeds, arms, load, bool(earlier))
     if dry_run:
         design.merged(directory.read() if directory else None)
         left = [
@@ -67,11 +72,11 @@ def sweep(
         return functools.reduce(operator.add, prices, estimate.Estimate(0, 0, 0, 0.0, 0, runs=0))
 
     assert directory is not None
-    directory.read()
     with directory.turn():
         directory.write(design.merged(directory.read()))
-    try:
-        execute.run_all(design, directory)
-    finally:  # A sweep that is stopped leaves the report of what it has.
-        summary = sweep_report.write(directory)
+    with interruptions.handled():
+        try:
+            execute.run_all(design, directory)
+        finally:  # A sweep that is stopped leaves the report of what it has.
+            summary = sweep_report.write(directory)
     return summary

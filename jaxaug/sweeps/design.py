@@ -17,6 +17,7 @@ from jaxaug import search as searches
 from jaxaug.config import fields
 from jaxaug.config.job import Job, Loader
 from jaxaug.config.settings import Seed, Settings
+from jaxaug.config.task import Reading
 from jaxaug.data import Dataset
 from jaxaug.errors import InputError, suggest
 from jaxaug.rundir.directory import RunDirectory
@@ -53,7 +54,9 @@ class Design:
         seeds: int | Iterable[int],
         controls: Mapping[str, Control],
         load: Loader,
+        earlier_rules: bool = False,
     ) -> None:
+        self._reading = Reading(earlier_rules=earlier_rules)
         self._config, self._load, self._loaded = config, load, {}  # type: ignore[var-annotated]
         self.base = fields.as_json(fields.check(config))
         grid = dict(grid)
@@ -68,7 +71,7 @@ class Design:
 
     def job(self, run: Run, directory: RunDirectory | None) -> Job:
         assert run.settings is not None
-        return Job(run.settings, directory, self._data)
+        return Job(run.settings, directory, self._data, self._reading)
 
     def merged(self, stored: Manifest | None) -> Manifest:
         """The stored runs and these. A sweep over another config is refused."""
@@ -125,7 +128,7 @@ class Design:
             settings = fields.check(
                 fields.overridden(fields.overridden(copy.deepcopy(self._config), own), changes)
             )
-            (checked := Job(settings, None, self._data)).check()
+            (checked := Job(settings, None, self._data, self._reading)).check()
             job, flat = checked, fields.as_json(settings)
         except InputError as error:
             flat, fault = (
@@ -147,13 +150,13 @@ class Design:
 
         return [*map(run, self._seeds)], job
 
-    def _data(self, settings: Settings, largest_side: int) -> Dataset:
+    def _data(self, settings: Settings, reading: Reading) -> Dataset:
         """Holds one data set, which consecutive runs share."""
-        key = (settings.data, settings.runtime.stream, bool(settings.model.pretrained))
-        held = self._loaded.get(key)
-        if held is None or largest_side not in (0, max(held.image_shape[:2])):
+        source = (settings.data, settings.runtime.stream, settings.model.pretrained)
+        held = self._loaded.get(key := (*source, reading.earlier_rules))
+        if held is None or reading.size not in (None, held.image_shape[:2]):
             self._loaded.clear()
-            self._loaded[key] = self._load(settings, largest_side)
+            self._loaded[key] = self._load(settings, reading)
         return self._loaded[key]
 
 

@@ -10,14 +10,15 @@ from collections.abc import Iterator
 import jax
 from tqdm.auto import tqdm
 
-from jaxaug import files, reports, runner
+from jaxaug import files, reports
 from jaxaug.config.job import Job
 from jaxaug.errors import BusyError, JaxaugError
-from jaxaug.host_loop import Loop
-from jaxaug.rundir.directory import RunDirectory
+from jaxaug.rundir.directory import RunDirectory, steps_in
 from jaxaug.rundir.sweep import SweepDirectory
 from jaxaug.sweeps.design import Design, Run
 from jaxaug.sweeps.together import Cohort, program_of
+from jaxaug.training import finishing, runner
+from jaxaug.training.host_loop import Loop
 
 
 def run_all(design: Design, directory: SweepDirectory) -> None:
@@ -63,8 +64,11 @@ class _Executor:
         for run in runs:
             directory, left = self._directory.run(run.entry), None
             if directory.result.exists():  # A result from other data must not pass for this one's.
-                self._design.job(run, directory).finished()
-                if not directory.report.exists():
+                (job := self._design.job(run, directory)).finished()
+                # Weights and checkpoints may have been deleted together, to save room.
+                if steps_in(directory.checkpoints) and finishing.lost_files(directory):
+                    left = job
+                elif job.asked.runtime.report and not directory.report.exists():
                     reports.of_run(directory, export=False)
             else:
                 with self._isolated(directory):
@@ -81,7 +85,8 @@ class _Executor:
             except BusyError:
                 self.passed_over.append(run)
                 return []
-            if not job.directory.result.exists():
+            if runner.has_work_left(job):
+                job.directory.failure.unlink(missing_ok=True)
                 for warning in set(runner.describe_data(job)[1]) - self._warned:
                     self._warned.add(warning)
                     self._bar.write(warning, sys.stderr)

@@ -121,7 +121,7 @@ def _priced(workload: Workload, trained: int) -> Estimate:
     at_once = in_turn if placement.vmapped else 1
     activations = _KEPT_COPIES * forward.bytes * task.part_size * at_once / placement.split
     states = (2 * in_turn + 3) * _state_bytes(task.learner)
-    memory = states + activations + (pixels if pixels <= hardware.memory_for_data() else 0)
+    memory = states + activations + (0 if task.streams else pixels)
     return Estimate(trained, 0, workload.images_scored, seconds, int(memory))
 
 

@@ -13,9 +13,11 @@ from tqdm.auto import tqdm
 from jaxaug import cluster
 from jaxaug.errors import RunError
 from jaxaug.rundir.checkpoints import Checkpoint, Checkpoints
-from jaxaug.rundir.directory import RunDirectory
+from jaxaug.rundir.directory import RunDirectory, steps_in
 from jaxaug.search import Search
 from jaxaug.search.base import Metrics
+from jaxaug.spec import policy_file
+from jaxaug.training import interruptions
 
 MOST_HISTORY = 1 << 22
 """The weights that a schedule may hold. A longer or wider search keeps every few rounds'."""
@@ -30,13 +32,16 @@ class Spent(NamedTuple):
 
 
 class Loop:
-    """A search in a directory, at its last checkpoint. Ctrl-C inside `with` keeps every round."""
+    """A search in a directory, at its last checkpoint.
+
+    Ctrl-C or SIGTERM inside `with` saves every finished round, and the policy so far.
+    """
 
     def __init__(
         self, search: Search, directory: RunDirectory, checkpoint_seconds: float, before: Spent
     ) -> None:
         began = time.monotonic()
-        self.search, self._directory, self._before = search, directory, before
+        self.search, self.directory, self._before = search, directory, before
         self._folder = directory.retraining if before.rounds else directory.checkpoints
         self._checkpoints, self._period = Checkpoints(self._folder), checkpoint_seconds
         self.done = self._checkpoints.restore(search.init())
@@ -44,7 +49,8 @@ class Loop:
         if not self.finished and cluster.is_first():
             directory.rewind(before.rounds + self.done.rounds)
             if not before.rounds:  # A retraining belongs to the search that came before it.
-                shutil.rmtree(directory.retraining, ignore_errors=True)
+                for step in steps_in(directory.retraining):
+                    shutil.rmtree(step)
             self.done = self.done._replace(seconds=self.done.seconds + time.monotonic() - began)
 
     @property
@@ -58,29 +64,47 @@ class Loop:
 
     def record(self, state: Any, metrics: Metrics, seconds: float) -> dict[str, Any]:
         """Logs a round's result and checkpoints it when that is due. Returns the logged line."""
-        began, metrics = time.monotonic(), jax.device_get(metrics)
+        metrics = jax.device_get(metrics)
+        with interruptions.held():
+            line = self._record(state, metrics, seconds)
+        interruptions.stop_if_asked()
+        return line
+
+    def _record(self, state: Any, metrics: Metrics, seconds: float) -> dict[str, Any]:
+        began = time.monotonic()
         if metrics.pop("diverged", False):
             self.save()
             raise RunError(self._diverged())
         rounds, before = self.done.rounds + 1, self._before
         line = {"round": before.rounds + rounds}
         progress, weights = metrics.pop("history", (0, ()))
-        stride = math.ceil(self.search.rounds * len(weights) / MOST_HISTORY)
-        if stride and (rounds - 1) % stride == 0 and cluster.is_first():
-            self._directory.history.append(
+        if len(weights) and rounds in self._with_history(len(weights)) and cluster.is_first():
+            self.directory.history.append(
                 line | {"from": _plain(progress), "weights": _plain(weights)}
             )
         line["images_trained"] = before.images + self.search.images_trained(rounds)
         line |= {"stage": "retraining"} if before.rounds else {}  # type: ignore[dict-item]
         line |= {name: _plain(value) for name, value in metrics.items()}
         if cluster.is_first():
-            self._directory.metrics.append(line)
+            self.directory.metrics.append(line)
         self.done = Checkpoint(
             rounds, self.done.seconds + seconds + time.monotonic() - began, state
         )
         if self.finished or cluster.as_first(time.monotonic() >= self._saved_at + self._period):
             self.save()
         return line
+
+    def _with_history(self, choices: int) -> range:
+        """The rounds whose policies are logged."""
+        rounds = self.search.rounds
+        return range(1, rounds + 1, math.ceil(rounds * choices / MOST_HISTORY))
+
+    def history_has_gaps(self, lines: list[dict[str, Any]]) -> bool:
+        """Whether `history.jsonl` of a finished search has lost any of its lines."""
+        if not lines:
+            return self.directory.history.path.exists()
+        expected = self._with_history(len(lines[0]["weights"]))
+        return [line["round"] for line in lines] != list(expected)
 
     def save(self) -> None:
         began = time.monotonic()
@@ -93,9 +117,20 @@ class Loop:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        with contextlib.closing(self._checkpoints):
-            if kind is KeyboardInterrupt and cluster.is_alone():  # Saving needs every host.
+        with contextlib.closing(self._checkpoints), interruptions.held():
+            if kind in interruptions.STOPS and interruptions.were_agreed():
                 self.save()
+                self._save_policy_so_far()
+
+    def _save_policy_so_far(self) -> None:
+        if self._before.rounds or not self.done.rounds or self.directory.result.exists():
+            return
+        if hasattr(self.search, "policy_so_far"):
+            policy = self.search.policy_so_far(self.done.state, self.done.rounds)
+        else:
+            policy = self.search.export(self.done.state).policy
+        if policy is not None and cluster.is_first():
+            policy_file.save(policy.to_spec(), self.directory.policy)
 
     def _diverged(self) -> str:
         rounds = self._before.rounds + self.done.rounds
@@ -115,7 +150,8 @@ def drive(loop: Loop, progress: bool, title: str | None = None) -> None:
         unit="round",
         disable=not progress,
     )
-    with bar:
+    # Several hosts can stop only together, so there a signal waits for the end of the round.
+    with bar, contextlib.nullcontext() if cluster.is_alone() else interruptions.held():
         while not loop.finished:
             began = time.monotonic()
             state, metrics = loop.search.step(loop.done.state, loop.done.rounds)

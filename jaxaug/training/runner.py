@@ -6,24 +6,18 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxaug import classifier, cluster, files, hardware, host_loop, replicas, reports
+from jaxaug import cluster, files, hardware, reports
 from jaxaug.config import fields
 from jaxaug.config.job import Job
-from jaxaug.data import Split, summary
+from jaxaug.data import summary
 from jaxaug.errors import JaxaugError, RunError
-from jaxaug.host_loop import Loop, Spent
-from jaxaug.learner import Scores
-from jaxaug.models import Weights
-from jaxaug.rundir.directory import RunDirectory, write_json
-from jaxaug.rundir.result import ITERATION, Result
-from jaxaug.search import Task
-from jaxaug.search.population import Population
-from jaxaug.spec import policy_file
-from jaxaug.spec.policy import PolicySpec
+from jaxaug.rundir.directory import RunDirectory, read_json, steps_in, write_json
+from jaxaug.rundir.result import Result
+from jaxaug.training import finishing, host_loop, interruptions
+from jaxaug.training.host_loop import Loop, Spent
 
 _EXAMPLES = 4
 
@@ -36,18 +30,36 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
         RunError: Training diverged, or memory or disk ran out. The last checkpoint is kept.
     """
     asked, directory = fields.check(config), RunDirectory(workdir)
-    with faults_explained(directory):
+    with faults_explained(directory), interruptions.handled():
         job = Job(asked, directory)
-        if not cluster.as_first(job.finished()):
+        if not cluster.as_first(job.finished() and not finishing.lost_files(directory)):
             with job.claimed():
-                if not directory.result.exists():
+                if cluster.as_first(has_work_left(job)):
                     _introduce(job)
                     with start(job) as loop:
                         finish(job, loop)
-        if cluster.is_first() and not directory.report.exists():
+        if asked.runtime.report and cluster.is_first() and not directory.report.exists():
             reports.of_run(directory)
         cluster.wait_for_all()
         return Result.read(directory.result)
+
+
+def has_work_left(job: Job) -> bool:
+    """Whether the run is unfinished, or has lost files that its last checkpoint gives back."""
+    directory = job.directory
+    if not directory.result.exists():
+        return True
+    if not (lost := finishing.lost_files(directory)):
+        return False
+    what = f"{directory.path} is finished, but {' and '.join(lost)} cannot be read"
+    last = directory.retraining if job.workload.retrains else directory.checkpoints
+    if not (steps_in(last) and steps_in(directory.checkpoints)):
+        raise RunError(
+            f"{what}, and its last checkpoint is gone too. Put back a good copy, or delete "
+            "result.json to train again."
+        )
+    print(f"{what}; the last checkpoint gives it back.", file=sys.stderr)
+    return True
 
 
 def describe_data(job: Job) -> tuple[dict[str, Any], list[str]]:
@@ -57,6 +69,9 @@ def describe_data(job: Job) -> tuple[dict[str, Any], list[str]]:
     rows = np.unique(train.labels, return_index=True)[1][:_EXAMPLES]  # Of different classes.
     with files.atomic_write(job.directory.examples) as file:
         np.save(file, np.asarray(train.images[rows]))
+    seen = [split.digests for split in (train, job.dataset.val) if split]
+    with files.atomic_write(job.directory.digests) as file:
+        np.save(file, np.unique(np.concatenate(seen)))
     chooses = job.workload.replicas > 1 and job.workload.task.val is not None
     return facts, list(summary.warnings(facts, searches=chooses))
 
@@ -76,8 +91,7 @@ def _introduce(job: Job) -> None:
 
 
 def start(job: Job) -> Loop:
-    for outdated in (job.directory.failure, job.directory.report):
-        outdated.unlink(missing_ok=True)
+    job.directory.report.unlink(missing_ok=True)
     return Loop(job.search, job.directory, job.settings.runtime.checkpoint_seconds, Spent())
 
 
@@ -89,70 +103,21 @@ def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
     directory, runtime = job.directory, job.settings.runtime
     progress = runtime.progress and not in_sweep and cluster.is_first()
     host_loop.drive(loop, progress, "Searching" if job.workload.retrains else None)
-    outcome, searched = job.search.export(loop.done.state), loop.spent
+    outcome, spent = job.search.export(loop.done.state), loop.spent
     spec = outcome.policy.to_spec()
     if cluster.is_first():
-        policy_file.save(spec, directory.policy)
-        _save_schedule(spec, directory)
+        finishing.save_policy(spec, loop)
     if outcome.weights is None:
         final = job.retraining(outcome.policy)
-        with Loop(final, directory, runtime.checkpoint_seconds, searched) as loop:
-            host_loop.drive(loop, progress, "Retraining")
-        outcome = final.export(loop.done.state)
-    assert outcome.weights is not None and job.dataset.test is not None
+        with Loop(final, directory, runtime.checkpoint_seconds, spent) as retraining:
+            host_loop.drive(retraining, progress, "Retraining")
+        outcome, spent = final.export(retraining.done.state), retraining.spent
+    assert outcome.weights is not None
+    card = finishing.save_and_score(job, outcome.weights)
     if cluster.is_first():
-        classifier.save(directory.weights, outcome.weights, _description(job))
-    test = _score(job.task, outcome.weights, job.dataset.test)
-    if cluster.is_first():
-        _save_result(directory, test, loop.spent, searched, spec)  # It marks the run as finished.
-        reports.of_run(directory, not in_sweep, spec)
-
-
-def _save_result(
-    directory: RunDirectory, test: Scores, spent: Spent, searched: Spent, spec: PolicySpec
-) -> None:
-    result = Result(
-        test_accuracy=float(test.accuracy),
-        test_balanced_accuracy=float(test.balanced_accuracy),
-        test_loss=float(test.loss),
-        val_accuracy=directory.metrics.last().get("val_accuracy"),
-        images_trained=spent.images,
-        iterations_at_1024=spent.images / ITERATION,
-        retraining_images=spent.images - searched.images,
-        seconds=round(spent.seconds, 2),
-        op_shares=spec.op_shares(),
-    )
-    write_json(directory.result, vars(result))
-
-
-def _save_schedule(final: PolicySpec, directory: RunDirectory) -> None:
-    """Writes the policies that the rounds trained under, if the search logged them all."""
-    lines = directory.history.read()
-    if lines and lines[0]["from"] == 0:
-        ends = [*(line["from"] for line in lines[1:]), 1.0]
-        spec = final.reweighted([line["weights"] for line in lines], ends)
-        policy_file.save(spec, directory.schedule)
-
-
-def _description(job: Job) -> classifier.Description:
-    dataset, preprocess = job.dataset, job.task.learner.preprocess
-    return classifier.Description(
-        str(job.settings.model.name),
-        job.settings.model.width,
-        list(dataset.class_names),
-        list(dataset.image_shape),
-        dataset.resized_crop,
-        np.asarray(preprocess.mean).tolist(),
-        np.asarray(preprocess.std).tolist(),
-    )
-
-
-def _score(task: Task, weights: Weights, split: Split) -> Scores:
-    placement = replicas.place(1) if cluster.is_alone() else task.place(1)
-    population = Population.create(task.learner, task.seed, placement)
-    single = placement.put(jax.tree.map(lambda x: np.asarray(x)[None], weights))
-    scores = population.evaluate(single, task.feed(split, placement).evaluation())
-    return jax.tree.map(lambda x: np.asarray(x, np.float64)[0], scores)
+        finishing.save_result(loop, spent, card, spec, read_json(directory.data))
+        if runtime.report:
+            reports.of_run(directory, not in_sweep, spec)
 
 
 @contextlib.contextmanager

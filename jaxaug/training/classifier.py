@@ -1,0 +1,156 @@
+"""A trained model with its class names and preprocessing, as `weights.npz` holds it."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import math
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from jaxaug import files, models, trees
+from jaxaug.convolutions import with_fast_convolutions
+from jaxaug.data import inputs
+from jaxaug.data.decode import Framing
+from jaxaug.errors import InputError
+from jaxaug.learner import Preprocess
+
+VERSION = 2
+"""Version 1 had no pixel scale: each file had its own."""
+_MOST_IMAGES, _MOST_PIXELS = 64, 64 * 224 * 224  # Of a batch.
+
+Batch = tuple[list[inputs.Input], Float[np.ndarray, "readable classes"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    model: str
+    width: int | None
+    class_names: list[str]
+    framing: Framing
+    """How a file or an array becomes the model's input: its size, crop and pixel scale."""
+    mean: list[float]
+    std: list[float]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return self.framing.height, self.framing.width, self.framing.channels
+
+
+def save(path: Path, weights: models.Weights, description: Description) -> None:
+    arrays: dict[str, Any] = {name: np.asarray(x) for name, x in trees.by_path(weights).items()}
+    fields = vars(description) | {"framing": description.framing.to_json()}
+    arrays["description"] = json.dumps({"version": VERSION, **fields})
+    with files.atomic_write(path) as file:
+        np.savez(file, **arrays)
+
+
+class Classifier:
+    """Takes an image, a folder or a list: paths, PIL images or arrays, of any size and mode."""
+
+    def __init__(
+        self, description: Description, model: models.Model, weights: models.Weights
+    ) -> None:
+        self.description, self.model = description, model
+        self.weights = jax.device_put(jax.tree.map(np.asarray, weights))
+        self.class_names = description.class_names
+        area = math.prod(description.image_shape[:2])
+        self.batch_size = min(_MOST_IMAGES, max(1, _MOST_PIXELS // area))
+        mean, std = (np.array(x, np.float32) for x in (description.mean, description.std))
+        self._preprocess = Preprocess(mean, std, 0, False, 0)  # type: ignore[arg-type]
+
+    def predict(self, images: Any) -> str | list[str]:
+        """The name of the likeliest class of each image, or of the one image."""
+        best = [self.class_names[row.argmax()] for row in self._each(images)]
+        return best[0] if inputs.is_one(images, self.description.framing) else best
+
+    def probabilities(self, images: Any) -> Float[np.ndarray, "*N classes"]:
+        """In the order of `class_names`. One image gives one row, without the axis N."""
+        rows = np.exp(
+            np.array([*self._each(images)], np.float32).reshape(-1, len(self.class_names))
+        )
+        return rows[0] if inputs.is_one(images, self.description.framing) else rows
+
+    def log_probabilities(
+        self, pixels: UInt8[np.ndarray, "N H W C"]
+    ) -> Float[np.ndarray, "N classes"]:
+        """Of images that have the model's size and scale already."""
+        size = 1 if len(pixels) == 1 else self.batch_size  # Only two sizes are ever compiled.
+        results = [np.zeros((0, len(self.class_names)), np.float32)]
+        for start in range(0, len(pixels), size):
+            batch = pixels[start : start + size]
+            padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
+            log_p = _log_probabilities(self.model, self._preprocess, self.weights, padded)
+            results.append(np.asarray(log_p)[: len(batch)])
+        return np.concatenate(results)
+
+    def batches(self, read: Iterable[inputs.Input]) -> Iterator[Batch]:
+        """A few inputs at a time, with the log-probabilities of those that could be read."""
+        read = iter(read)
+        while batch := list(itertools.islice(read, self.batch_size)):
+            pixels = [item.pixels for item in batch if item.pixels is not None]
+            yield batch, self.log_probabilities(np.array(pixels, np.uint8))
+
+    def _each(self, images: Any) -> Iterator[Float[np.ndarray, " classes"]]:
+        for batch, log_p in self.batches(inputs.unlabelled(images, self.description.framing)):
+            for item in batch:
+                if item.problem:
+                    raise InputError(f"Cannot read {item.name}: {item.problem}.")
+            yield from log_p
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _log_probabilities(
+    model: models.Model, preprocess: Preprocess, weights: models.Weights, images: Array
+) -> Float[Array, "B classes"]:
+    logits, _ = with_fast_convolutions(model.apply, weights, preprocess.normalize(images), None)
+    return jax.nn.log_softmax(logits)
+
+
+def load_model(path: files.PathLike, model: models.Factory | str | None = None) -> Classifier:
+    """Loads the final weights of a run, from its directory or its `weights.npz`.
+
+    Args:
+        model: The class, factory or import path of a model of your own that is not registered.
+    """
+    path = files.local(path)
+    path = path / "weights.npz" if path.is_dir() else path
+    arrays, description = _read(path)
+    if model is None and models.needs_import(description.model):  # A file never runs code.
+        raise InputError(
+            f"{path} is of your own model {description.model!r}: pass it as `model`, or --model."
+        )
+    shape, classes = description.image_shape, len(description.class_names)
+    built = models.build(model or description.model, classes, shape, width=description.width)
+    like = jax.eval_shape(lambda: built.init(jax.random.key(0)))
+    for name, leaf in trees.by_path(like).items():
+        if name not in arrays or arrays[name].shape != leaf.shape:
+            raise InputError(f"{path} does not fit this model: it has no {name} of {leaf.shape}.")
+    return Classifier(description, built, trees.from_paths(arrays, like))
+
+
+def _read(path: Path) -> tuple[dict[str, np.ndarray], Description]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        fields = json.loads(arrays.pop("description").item())
+    except (OSError, EOFError, ValueError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not the weights of a finished run ({error}). The run's own command "
+            "finishes it, or writes them again."
+        ) from None
+    if (version := fields.pop("version")) == 1:
+        framing = Framing.earlier(*fields.pop("image_shape"), fields.pop("resized_crop"))
+    elif version == VERSION:
+        framing = Framing.from_json(fields.pop("framing"))
+    else:
+        raise InputError(
+            f"{path} has version {version}, and this jaxaug reads 1 to {VERSION}; upgrade."
+        )
+    return arrays, Description(framing=framing, **fields)

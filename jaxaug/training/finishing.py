@@ -1,0 +1,144 @@
+"""The files of a finished run: writing them, and noticing when one has been lost or damaged."""
+
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxaug import cluster
+from jaxaug.config.job import Job
+from jaxaug.data import Split
+from jaxaug.data.feed import Feed
+from jaxaug.errors import InputError
+from jaxaug.models import Weights
+from jaxaug.rundir import headline
+from jaxaug.rundir.directory import RunDirectory, read_json, write_json
+from jaxaug.rundir.result import ITERATION, Result
+from jaxaug.rundir.scorecard import Scorecard, Tally
+from jaxaug.spec import policy_file
+from jaxaug.spec.policy import PolicySpec
+from jaxaug.training import classifier
+from jaxaug.training.host_loop import Loop, Spent
+
+
+def save_policy(spec: PolicySpec, loop: Loop) -> None:
+    """Writes the final policy and, if the log has them all, those that the rounds trained under."""
+    directory = loop.directory
+    if not (directory.result.exists() and directory.policy.exists()):  # It may have been edited.
+        policy_file.save(spec, directory.policy)
+    if (lines := directory.history.read()) and not loop.history_has_gaps(lines):
+        ends = [*(line["from"] for line in lines[1:]), 1.0]
+        schedule = spec.reweighted([line["weights"] for line in lines], ends)
+        policy_file.save(schedule, directory.schedule)
+
+
+def save_and_score(job: Job, weights: Weights) -> Scorecard:
+    """Writes the weights, and scores them on the test split just as `jaxaug.evaluate` would."""
+    dataset, preprocess = job.dataset, job.task.learner.preprocess
+    description = classifier.Description(
+        str(job.settings.model.name),
+        job.settings.model.width,
+        list(dataset.class_names),
+        dataset.framing,
+        np.asarray(preprocess.mean).tolist(),
+        np.asarray(preprocess.std).tolist(),
+    )
+    if cluster.is_first():
+        classifier.save(job.directory.weights, weights, description)
+    assert dataset.test is not None
+    trained = classifier.Classifier(description, job.task.learner.model, weights)
+    return _scored(trained, dataset.test)
+
+
+def _scored(model: classifier.Classifier, split: Split) -> Scorecard:
+    tally, done = Tally(model.class_names), 0
+    for chunk in Feed(split, model.batch_size, lambda x: x, streams=True).evaluation():
+        count = int((chunk.batches >= 0).sum())
+        images, labels = np.asarray(chunk.images[:count]), np.asarray(chunk.labels[:count])
+        log_p = model.log_probabilities(images)
+        tally.add(log_p, labels, images, lambda row, before=done: split.name(before + row))  # type: ignore[misc]
+        done += count
+    return tally.scorecard()
+
+
+def save_result(
+    search: Loop, spent: Spent, card: Scorecard, spec: PolicySpec, facts: dict[str, Any]
+) -> None:
+    """`spent` covers the retraining too. This file marks the run as finished, so it goes last."""
+    directory, training = search.directory, facts["counts"]["train"]
+    card.write(directory.scorecard)
+    lines = directory.metrics.read()
+    result = Result(
+        test_accuracy=card.accuracy,
+        test_balanced_accuracy=card.balanced_accuracy,
+        test_loss=card.loss,
+        val_accuracy=next(
+            (x.get("val_accuracy") for x in lines if x["round"] == spent.rounds), None
+        ),
+        images_trained=spent.images,
+        iterations_at_1024=spent.images / ITERATION,
+        retraining_images=spent.images - search.spent.images,
+        seconds=round(spent.seconds, 2),
+        op_shares=spec.op_shares(),
+        test_images=card.images,
+        test_interval=list(card.interval),
+        test_top5_accuracy=card.top5_accuracy,
+        imbalance=max(map(headline.imbalance, (training, card.seen.tolist()))),
+        copies_left_out=headline.copies_left_out(facts),
+        test_copies=headline.test_copies(facts),
+        skipped=len(facts["skipped"]),
+        caveats=[
+            *headline.of_classes(card, training),
+            *headline.of_data(facts),
+            *_lost_lines(search, spent.rounds - len({line["round"] for line in lines})),
+        ],
+    )
+    write_json(directory.result, vars(result))
+
+
+def _lost_lines(search: Loop, missing: int) -> Iterator[str]:
+    directory = search.directory
+    if missing:
+        yield f"metrics.jsonl was damaged and lacks {missing:,} round(s); the model is unharmed."
+    if search.history_has_gaps(directory.history.read()):
+        yield "history.jsonl was damaged, so there is no schedule.json; the model is unharmed."
+
+
+def lost_files(directory: RunDirectory) -> list[str]:
+    """The files of a finished run that are gone or unreadable. The last checkpoint gives them back.
+
+    A `policy.json` that cannot be read may be one that its user is editing, so it is only named.
+    """
+    readers: dict[Any, Any] = {
+        directory.weights: _check_archive,
+        directory.policy: policy_file.load,
+        directory.result: Result.read,
+        directory.data: read_json,
+    }
+    if directory.stored_config()["run_format"] >= 3:
+        readers[directory.scorecard] = Scorecard.read
+    lost = []
+    for path, read in readers.items():
+        try:
+            read(path)
+        except (
+            InputError,
+            OSError,
+            EOFError,
+            ValueError,
+            RuntimeError,
+            zipfile.BadZipFile,
+        ) as error:
+            if path == directory.policy and path.exists():
+                raise InputError(
+                    f"{error} Mend it, or delete it and it is written again."
+                ) from None
+            lost.append(path.name)
+    return lost
+
+
+def _check_archive(path: Any) -> None:
+    with zipfile.ZipFile(path) as archive:
+        if name := archive.testzip():
+            raise zipfile.BadZipFile(name)

@@ -1,0 +1,95 @@
+"""Runs and weights that earlier releases stored open, and resume to what those releases gave.
+
+`stored/run-v2/NAME` was stopped by 0.2.0 after two rounds, and `NAME.whole` is its end.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import ROOT, log, quick_config, weights
+
+import jaxaug
+
+STORED = ROOT / "tests" / "stored"
+
+
+def three_ops_of(space):
+    kept = ("invert", "rotate", "posterize")
+    return ",".join(op for op in jaxaug.spaces.get(space).ops if op not in kept)
+
+
+OHL = {"space": "ohl", "exclude": three_ops_of("ohl")}
+SEARCHES = {
+    "reinforce": ("ohl", OHL),
+    "per_image": (
+        "ohl",
+        OHL | {"estimator": "per_image", "num_replicas": 1, "reward": "balanced_accuracy"},
+    ),
+    "perturbed": (
+        "ohl",
+        OHL
+        | {"estimator": "perturbed", "num_replicas": 2, "optimizer": "sgd", "baseline": "moving"},
+    ),
+    "pba": (
+        "pba",
+        {
+            "exclude": three_ops_of("pba"),
+            "num_replicas": 2,
+            "interval_epochs": 0.5,
+            "replaced": 0.5,
+        },
+    ),
+}
+
+
+def config_of(name, **overrides):
+    search, options = SEARCHES[name]
+    own = {f"search.{field}": value for field, value in options.items()}
+    return quick_config(search, **own | {"model.name": "nets:OwnLinen"} | overrides)
+
+
+@pytest.fixture(scope="module")
+def untidy(tmp_path_factory):
+    """12-bit files in sub-folders, with copies in the test split: all read otherwise since."""
+    root, digits = (
+        tmp_path_factory.mktemp("untidy"),
+        jaxaug.data.load("digits", train_size=450).train,
+    )
+    for number, (image, label) in enumerate(zip(digits.images, digits.labels, strict=True)):
+        for split in ("train", "test")[: 1 + (number % 9 == 0)]:
+            (folder := root / split / str(label) / f"writer{number % 5}").mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.fromarray(image[..., 0].astype(np.uint16) * 16).save(folder / f"{number}.png")
+    return root
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_version_2_run_resumes_to_the_same_result(name, untidy, tmp_path):
+    workdir, whole = (
+        shutil.copytree(STORED / "run-v2" / name, tmp_path / "run"),
+        STORED / f"run-v2/{name}.whole",
+    )
+    source = {"data.source": untidy} if name == "per_image" else {}
+    result = jaxaug.run(config_of(name, **source), workdir)
+    for ours, theirs in zip(log(workdir), log(whole), strict=True):
+        for field, value in theirs.items():
+            assert ours[field] == pytest.approx(value, abs=1e-4), field
+    for path, array in weights(whole).items():
+        np.testing.assert_allclose(weights(workdir)[path], array, atol=1e-4, err_msg=path)
+    assert result.op_shares == pytest.approx(
+        jaxaug.load_policy(whole / "policy.json").op_shares(), abs=1e-5
+    )
+    if source:  # It keeps the copies that it began with, and now says so.
+        assert result.test_copies == 42 and "flatters" in str(result)
+
+
+def test_version_1_weights_scale_each_file_as_they_did(untidy):
+    stored = STORED / "run-v2/per_image.whole"
+    found = jaxaug.evaluate(stored / "weights.npz", untidy, model="nets:OwnLinen")
+    before = json.loads((stored / "result.json").read_text())
+    assert found.accuracy == pytest.approx(before["test_accuracy"])
+    assert found.loss == pytest.approx(before["test_loss"], abs=1e-4)

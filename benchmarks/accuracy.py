@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import timing
 
 import jaxaug
-from jaxaug import hardware
 from jaxaug.config import fields
 from jaxaug.rundir.directory import RunDirectory
 from jaxaug.rundir.result import Result
@@ -77,7 +76,7 @@ def cells(arm: Arm, directory: RunDirectory, shortened: bool) -> tuple[object, .
 
 def main(options: argparse.Namespace) -> None:
     changes = dict(change.partition("=")[::2] for change in options.set)
-    hardware.use_every_core()
+    jaxaug.setup(compilation_cache=False)
     train(options, changes)
     timing.describe_machine("flax")
     shortening = [change for change in options.set if not change.startswith("runtime.")]

@@ -25,7 +25,7 @@ import timing
 import waits
 from timing import Round
 
-from jaxaug import host
+from jaxaug.devices import host
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The processes share the GPU.
 

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jaxaug import host
+from jaxaug.devices import host
 
 BATCH, STEPS = 64, 30
 

@@ -13,7 +13,7 @@ import timing
 from PIL import Image
 
 from jaxaug.config import fields
-from jaxaug.config.job import Job
+from jaxaug.training.job import Job
 
 SMALL = {"train.batch_size": 4, "train.steps_per_round": 2, "data.val_size": 4}
 

@@ -14,7 +14,7 @@ import timing
 
 import jaxaug
 from jaxaug import models
-from jaxaug.learner import Learner, Preprocess, Recipe
+from jaxaug.learner import Learner, Optimization, Preprocess
 from jaxaug.training import estimate
 
 MODELS = [
@@ -32,7 +32,7 @@ def measure(
 ) -> None:
     model, key = models.build(name, 10, (32, 32, 3), width=width), jax.random.key(0)
     preprocess = Preprocess(np.float32(120), np.float32(64), 0, False, 0)
-    learner = Learner(preprocess, Recipe(0.02, 0, 0.9, 0, 2, 4 * steps, 5.0, True), model)
+    learner = Learner(preprocess, Optimization(0.02, 0, 0.9, 0, 2, 4 * steps, 5.0, True), model)
 
     def train(state: object, images: jax.Array, labels: jax.Array) -> tuple:
         def step(state: object, key: jax.Array) -> tuple:

@@ -19,13 +19,12 @@ import timing
 from flax import linen
 
 import jaxaug
-from jaxaug import hardware
 from jaxaug.config import fields
-from jaxaug.config.job import Job
-from jaxaug.search import Task
-from jaxaug.search.ohl import Ohl, ohl_round
+from jaxaug.ohl.paper import ohl_round
+from jaxaug.search import Ohl, Task
+from jaxaug.training.job import Job
 
-hardware.use_every_core()  # As `jaxaug.run` does.
+jaxaug.setup(compilation_cache=False)  # As `jaxaug.run` does.
 ON_CPU = jax.default_backend() == "cpu"
 
 
@@ -128,7 +127,7 @@ def memory(options: argparse.Namespace) -> None:
             _, search = search_for(options, model, **sizes)
             state, runner = search.init(), search.runner
             program = jax.jit(ohl_round).lower(
-                runner.population, search.rule, state, *runner.chunks(0)
+                runner.population, search.settings, state, *runner.chunks(0)
             )
             scratch = program.compile().memory_analysis().temp_size_in_bytes
             size = sum(leaf.nbytes for leaf in jax.tree.leaves(state.shared))

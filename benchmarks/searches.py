@@ -18,9 +18,9 @@ from rounds import dataset, whole_round
 
 import jaxaug
 from jaxaug.config import fields
-from jaxaug.config.job import Job
-from jaxaug.search.ohl import ohl_round
+from jaxaug.ohl.paper import ohl_round
 from jaxaug.training import estimate as estimates
+from jaxaug.training.job import Job
 
 
 def job_for(search: str, model: str, **overrides: Any) -> Job:
@@ -104,7 +104,12 @@ def estimate(options: argparse.Namespace) -> None:
         job = job_for("ohl", model, **sizes)
         expected, search = estimates.of_job(job), job.search
         [seconds] = timing.side_by_side({"round": whole_round(search)}, options.repeats).values()
-        arguments = (search.runner.population, search.rule, search.init(), *search.runner.chunks(0))
+        arguments = (
+            search.runner.population,
+            search.settings,
+            search.init(),
+            *search.runner.chunks(0),
+        )
         used = jax.jit(ohl_round).lower(*arguments).compile().memory_analysis()
         size = used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
         timing.row(model, expected.seconds, seconds, expected.memory / 1e6, size / 1e6)

@@ -14,8 +14,8 @@ from timing import seconds
 
 import jaxaug
 from jaxaug.config import fields
-from jaxaug.config.job import Job
 from jaxaug.rundir.sweep import SweepDirectory
+from jaxaug.training.job import Job
 
 CONFIG = fields.from_file(Path(__file__).parent.parent / "configs/digits_ablation.py")
 fields.overridden(CONFIG, {"search.num_replicas": 2, "runtime.progress": False})

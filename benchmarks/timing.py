@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxaug import host
+from jaxaug.devices import host
 
 
 class Round(NamedTuple):

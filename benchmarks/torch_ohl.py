@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 import jaxaug
-from jaxaug import host
+from jaxaug.devices import host
 from jaxaug.pillow.ops import OPS, Context
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -190,9 +190,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=TABLES)
     tables = [TABLES[name] for name in parser.parse_args().tables]
-    from jaxaug import hardware
 
-    hardware.use_every_core()
+    jaxaug.setup(compilation_cache=False)
     timing.describe_machine("flax", "pillow")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["JAXAUG_CACHE"] = f"{scratch}/cache"

@@ -10,14 +10,28 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from jaxaug import data, models, ops, pillow, policies, preview, recipes, search, spaces
+    from jaxaug import (
+        data,
+        metrics,
+        models,
+        ohl,
+        ops,
+        pillow,
+        policies,
+        preview,
+        recipes,
+        search,
+        spaces,
+    )
     from jaxaug.config import make_config
     from jaxaug.errors import InputError, JaxaugError, RunError
     from jaxaug.policies import augment, load_policy
+    from jaxaug.process import setup
     from jaxaug.reports import report
     from jaxaug.sweeps import sweep
     from jaxaug.training.classifier import load_model
     from jaxaug.training.estimate import dry_run
+    from jaxaug.training.loading import load_run
     from jaxaug.training.prediction import evaluate, predict
     from jaxaug.training.runner import run
 
@@ -31,8 +45,11 @@ __all__ = [
     "evaluate",
     "load_model",
     "load_policy",
+    "load_run",
     "make_config",
+    "metrics",
     "models",
+    "ohl",
     "ops",
     "pillow",
     "policies",
@@ -42,6 +59,7 @@ __all__ = [
     "report",
     "run",
     "search",
+    "setup",
     "spaces",
     "sweep",
 ]
@@ -54,6 +72,8 @@ _HOMES = {
     "dry_run": "training.estimate",
     "load_model": "training.classifier",
     "load_policy": "policies",
+    "load_run": "training.loading",
+    "setup": "process",
     "make_config": "config",
     "evaluate": "training.prediction",
     "predict": "training.prediction",

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jaxaug
-from jaxaug import files
 from jaxaug.errors import InputError, JaxaugError, RunError, Terminated, suggest
+from jaxaug.text import printable
 
 _OVERRIDES = """\
 Any config field can be set as --config.FIELD=VALUE, such as --config.seed=1,
@@ -142,16 +142,19 @@ def _config(arguments: argparse.Namespace, overrides: dict[str, Any]) -> Any:
         )
     from jaxaug.config import fields
 
+    jaxaug.setup(compilation_cache=False)  # Before a config file can make JAX compute.
     config = fields.from_file(arguments.config) if arguments.config else fields.make_config()
     fields.choose(config, arguments.data, arguments.model, arguments.search, arguments.policy)
-    return fields.overridden(config, overrides)
+    config = fields.overridden(config, overrides)
+    jaxaug.setup(compilation_cache=fields.parse(config).runtime.compilation_cache)
+    return config
 
 
 def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if arguments.distributed or arguments.coordinator:
-        from jaxaug import cluster, hardware
+        from jaxaug.devices import cluster
 
-        hardware.use_every_core()
+        jaxaug.setup(compilation_cache=False)
         cluster.join(arguments.coordinator, arguments.processes, arguments.process_id)
     config = _config(arguments, overrides)
     if config.published:
@@ -199,17 +202,16 @@ def _sweep(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
 def _predict(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if overrides:
         raise InputError("predict reads images as the run did, and takes no config fields.")
-    from jaxaug import hardware
     from jaxaug.reports.tables import csv_line
     from jaxaug.training import prediction
 
-    hardware.keep_compiled_programs(True)
+    jaxaug.setup(cpu_devices=False)
     rows = prediction.predictions(arguments.run, arguments.images, arguments.out, arguments.model)
     total = unread = 0
     for row in rows:
         if not arguments.out:
             for cells in [row] if total else [row._fields, row]:
-                shown = [files.printable(x) if isinstance(x, str) else x for x in cells]
+                shown = [printable(x) if isinstance(x, str) else x for x in cells]
                 print(csv_line(shown).rstrip("\r\n"))
         total, unread = total + 1, unread + bool(row.problem)
     where = f" into {arguments.out}" if arguments.out else ""
@@ -220,9 +222,7 @@ def _predict(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
 def _evaluate(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     for path in overrides.keys() - set(_READING):
         raise InputError(f"evaluate does not take the field {path!r}; {suggest(path, _READING)}")
-    from jaxaug import hardware
-
-    hardware.keep_compiled_programs(True)
+    jaxaug.setup(cpu_devices=False)
     reading = {path.removeprefix("data."): value for path, value in overrides.items()}
     options = {name: getattr(arguments, name) for name in ("out", "report", "split", "model")}
     print(jaxaug.evaluate(arguments.run, arguments.data, **options, **reading))
@@ -238,6 +238,7 @@ def _preview(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from jaxaug import preview
     from jaxaug.config import fields
 
+    jaxaug.setup(cpu_devices=False)
     config = jaxaug.make_config(data=arguments.data, policy=arguments.policy or "none")
     space = arguments.space or (None if arguments.policy else "ohl")
     shape = (arguments.rows, arguments.columns)

@@ -81,8 +81,3 @@ def locked(folder: Path, *, wait: bool) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def printable(text: str) -> str:
-    """A user's name for a file or a class, such that it cannot move the cursor or start a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

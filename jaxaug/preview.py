@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from jaxaug import files, hardware, policies, spaces
+from jaxaug import files, policies, spaces
 from jaxaug.config import fields, fixed_policy
 from jaxaug.config.task import load_data
 from jaxaug.data import sources, walking
@@ -39,7 +39,6 @@ def write(
     if file_format not in ("PNG", "JPEG", "WEBP"):
         raise InputError(f"{out} must end in .png, .jpg or .webp.")
     settings = fields.check(config)
-    hardware.keep_compiled_programs(settings.runtime.compilation_cache)
     subject = spaces.get(space) if space else fixed_policy.build(settings.policy)
     sheet = contact_sheet(_examples(settings, rows, seed), subject, columns, seed)
     mark = PngImagePlugin.PngInfo()  # By which a sheet among the data is known not to be data.

@@ -28,6 +28,10 @@ def get(space: str | Space) -> Space:
     return space if isinstance(space, Space) else lookup(_PUBLISHED | _SPACES, space, "space")
 
 
+def is_built_in(name: str) -> bool:
+    return name not in _SPACES
+
+
 def names() -> list[str]:
     return [*_PUBLISHED, *_SPACES]
 

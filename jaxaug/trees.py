@@ -28,3 +28,8 @@ def from_paths(leaves: Any, like: PyTree) -> PyTree:
 
 def all_finite(tree: PyTree) -> Bool[Array, ""]:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def accumulated(total: PyTree | None, term: PyTree) -> PyTree:
+    """A sum over chunks. It waits for the total so far, or streamed chunks would queue up."""
+    return term if total is None else jax.tree.map(jnp.add, jax.block_until_ready(total), term)

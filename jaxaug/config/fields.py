@@ -10,11 +10,13 @@ import msgspec
 from ml_collections import ConfigDict
 
 from jaxaug import data as data_sets
-from jaxaug import files, models, schema
+from jaxaug import files, models, schema, usercode
 from jaxaug import search as searches
 from jaxaug.config import fixed_policy
+from jaxaug.config.search_section import SearchSection, kind_of
 from jaxaug.config.settings import Settings
-from jaxaug.errors import InputError, suggest
+from jaxaug.errors import InputError, lookup, suggest
+from jaxaug.learner.optimizer import RATES
 
 
 def make_config(
@@ -35,7 +37,7 @@ def make_config(
     config = ConfigDict(type_safe=False)  # An integer default must not refuse a float.
     for name, value in msgspec.to_builtins(Settings()).items():
         config[name] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
-    config.search = ConfigDict({"name": "ohl", **_search_defaults("ohl")}, type_safe=False)
+    config.search = SearchSection.of(None)
     choose(config.lock(), data, model, search, policy)
     return config
 
@@ -45,10 +47,6 @@ def choose(config: ConfigDict, data: Any, model: Any, search: str | None, policy
     if isinstance(data, data_sets.Dataset):
         data_sets.register(name := f"arrays:{data.fingerprint}", data)
         data = name
-    if callable(model):
-        name = f"{model.__module__}:{getattr(model, '__qualname__', type(model).__name__)}"
-        models.register(name, model)
-        model = name
     if search in fixed_policy.FACTORIES and search != "none" and policy is None:
         if (namesake := search.replace("_", "")) in searches.names():
             raise InputError(
@@ -61,12 +59,10 @@ def choose(config: ConfigDict, data: Any, model: Any, search: str | None, policy
         config.model.name = model
     if policy is not None:
         config.policy.name, search = os.fspath(policy), search or "none"
-    if search is not None and search != config.search.get("name"):
-        fields = {"name": search, **_search_defaults(search)}
-        with config.unlocked():
-            config.search = ConfigDict(fields, type_safe=False)
-    if search == "ohl" and config.search.estimator is None:
-        config.search.estimator = "reinforce"  # Asked for by name, it is the paper's.
+    if search is not None:
+        if kind_of(search) is not kind_of(config.search.name):  # It starts from its own defaults.
+            config.search = SearchSection.of(search)
+        config.search.name = search
 
 
 def from_file(path: files.PathLike) -> ConfigDict:
@@ -105,9 +101,7 @@ def _call(path: files.PathLike, function: str) -> Any:
 
 def override(config: ConfigDict, path: str, value: Any) -> None:
     """Sets a field by its dotted path, such as "search.eta_theta"."""
-    if path == "search.name":
-        return choose(config, None, None, value, None)
-    known = flatten(config.to_dict())
+    known = [*flatten(config.to_dict()), "train.metrics"]  # A dict of metrics is one field.
     if path not in known:
         raise InputError(f"Unknown config field {path!r}; {suggest(path, known)}")
     section, _, name = path.rpartition(".")
@@ -125,29 +119,44 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """A config's settings, with every field present and within its limits."""
     settings = parse(config)
+    searches.get(settings.search["name"]).check(search_options(settings))
+    if not usercode.is_reference(settings.train.optimizer):
+        lookup(RATES, settings.train.optimizer, "train.optimizer")
     if settings.model.name is not None:
         models.find(settings.model.name, settings.model.width)
     return settings
 
 
 def parse(config: ConfigDict | Mapping[str, Any]) -> Settings:
-    """`check`, without looking for the model, so that a stored config imports nothing."""
-    fields = config.to_dict() if isinstance(config, ConfigDict) else dict(config)
+    """`check`, without looking for any code, so that a stored config imports nothing."""
+    fields = _as_text(config.to_dict() if isinstance(config, ConfigDict) else config)
     chosen = dict(fields.get("search", {}))
-    name = chosen.pop("name", "ohl")
-    # A config whose search was renamed still has the fields of the one that it was made for.
-    foreign = {field for other in searches.names() for field in _search_defaults(other)}
-    foreign -= _search_defaults(name).keys()
-    chosen = {field: value for field, value in chosen.items() if field not in foreign}
-    options = schema.parse(chosen, searches.get(name).Options, "search", lenient=True)
+    kind, name = kind_of(asked := chosen.pop("name", None)), asked or searches.DEFAULT
+    for field in chosen.keys() - set(kind.Options.__struct_fields__):
+        raise InputError(f"The search {name!r} has no field search.{field}; leave it unset.")
+    if asked:
+        chosen |= {field: x for field, x in kind.when_named.items() if chosen.get(field) is None}
+    options = schema.parse(chosen, kind.Options, "search", lenient=True)
     search = {"name": name, **msgspec.to_builtins(options)}
     settings = schema.parse(fields | {"search": search}, Settings, lenient=True)
-    if name != "none" and settings.policy.name != "none":
+    if kind.learns and settings.policy.name != "none":
         raise InputError(
             f"policy.name is {settings.policy.name!r}, but the search {name!r} learns its own "
             "policy: set search.name to none to train with a fixed one."
         )
     return settings
+
+
+def _as_text(value: Any, path: str = "") -> Any:
+    """The same fields, with a reference in the place of each function, class or optimiser."""
+    if path in ("train.metrics", "runtime.callbacks"):
+        if isinstance(value, Mapping):
+            return [f"{name}={_as_text(own)}" for name, own in value.items()]
+        several = value.split(",") if isinstance(value, str) else value or ()
+        return [*map(_as_text, several if isinstance(several, list | tuple) else [several])]
+    if isinstance(value, Mapping):
+        return {name: _as_text(own, f"{path}.{name}".lstrip(".")) for name, own in value.items()}
+    return usercode.name_of(value) if usercode.is_code(value) else value
 
 
 def search_options(settings: Settings) -> Any:
@@ -166,7 +175,3 @@ def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
     return flat
-
-
-def _search_defaults(name: str) -> dict[str, Any]:
-    return msgspec.to_builtins(searches.get(name).Options())

@@ -20,7 +20,7 @@ FACTORIES: dict[str, Callable[..., policies.Policy]] = {
 }
 
 
-def build(config: settings.Policy) -> policies.Policy | policies.Schedule:
+def build(config: settings.FixedPolicy) -> policies.Policy | policies.Schedule:
     arguments = {k: v for k, v in msgspec.structs.asdict(config).items() if v is not None}
     name = arguments.pop("name")
     factory = FACTORIES.get(name)

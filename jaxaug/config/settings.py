@@ -1,6 +1,7 @@
 """Every field of a config, with its type, limits and default. docs/runs.md explains them.
 
-`None` means that the value follows from the data and the device: see `automatic.py`.
+`None` means that the value follows from the data and the device: see `automatic.py`. Code of
+a user's own, such as a loss, is held as a reference: see `usercode/references.py`.
 """
 
 import math
@@ -9,9 +10,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from jaxaug.devices.replicas import PlacementName
 from jaxaug.errors import InputError
-from jaxaug.learner.optimizer import OptimizerName
-from jaxaug.replicas import PlacementName
 from jaxaug.schema import Count, Fraction, Natural, NonNegative, Positive, Record
 from jaxaug.spec.policy import Fill, Sampling
 
@@ -55,13 +55,19 @@ class Train(Record, frozen=True):
     nesterov: bool = True
     clip_norm: NonNegative = 5.0
     label_smoothing: Fraction = 0.0
-    optimizer: OptimizerName = "sgd"
+    optimizer: str = "sgd"
     schedule: Literal["cosine", "steps", "exponential"] = "cosine"
     drop_epochs: float | tuple[float, ...] = ()
     drop_factor: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.1
     average_decay: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
     accumulate: Count = 1
     with_validation: bool = False
+    loss: str | None = None
+    metrics: tuple[str, ...] = ()
+    mixup: NonNegative = 0.0
+    cutmix: NonNegative = 0.0
+    balanced: bool = False
+    init_from: str | None = None
 
     def __post_init__(self) -> None:
         epochs = self.drop_epochs if isinstance(self.drop_epochs, tuple) else (self.drop_epochs,)
@@ -80,7 +86,7 @@ class Train(Record, frozen=True):
         return tuple((epochs / total).tolist())
 
 
-class Policy(Record, frozen=True):
+class FixedPolicy(Record, frozen=True):
     """A function of `jaxaug.policies`, or a `policy.json`. The other fields are its arguments."""
 
     name: str = "none"
@@ -88,6 +94,7 @@ class Policy(Record, frozen=True):
     num_ops: Natural | None = None
     magnitude: NonNegative | None = None
     probability: Fraction | None = None
+    prior: Literal["elements", "ops"] | None = None
     convention: str | None = None
     space: str | None = None
     exclude: str | tuple[str, ...] | None = None
@@ -105,6 +112,7 @@ class Runtime(Record, frozen=True):
     progress: bool = True
     report: bool = True
     compilation_cache: bool = True
+    callbacks: tuple[str, ...] = ()
 
 
 class Settings(Record, frozen=True):
@@ -114,7 +122,7 @@ class Settings(Record, frozen=True):
     train: Train = Train()
     search: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
     """`name`, and the `Options` of the search of that name."""
-    policy: Policy = Policy()
+    policy: FixedPolicy = FixedPolicy()
     runtime: Runtime = Runtime()
     published: str | None = None
     """The figure that a paper gives for this config, which the run states beside its own."""

@@ -3,15 +3,21 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import msgspec
 import numpy as np
 
-from jaxaug import data, hardware
+from jaxaug import data, usercode
+from jaxaug.config import init_from
 from jaxaug.config.settings import Settings
-from jaxaug.learner import Learner, Preprocess, Recipe
+from jaxaug.devices import hardware
+from jaxaug.errors import InputError
+from jaxaug.learner import Learner, Mixing, Optimization, Preprocess, Scoring
+from jaxaug.learner.scores import traced_shape
 from jaxaug.models import pretrained
 from jaxaug.policies import Policy, Schedule
-from jaxaug.search.base import Architecture, Task
+from jaxaug.search.task import Architecture, Task
+from jaxaug.usercode.optimizers import with_plain_state
 
 _STATISTICS_PIXELS = 1 << 22
 
@@ -30,8 +36,8 @@ class Reading(NamedTuple):
     def of(cls, stored: dict[str, Any]) -> "Reading":
         if not stored:
             return cls()
-        height, width, _ = stored["image_shape"]
-        return cls((height, width), stored.get("earlier_rules", False))
+        size = tuple(stored.get("image_shape", ())[:2])  # The earliest runs have none.
+        return cls(size or None, stored["earlier_rules"])
 
 
 def load_data(
@@ -40,11 +46,14 @@ def load_data(
     options = msgspec.structs.asdict(settings.data)
     for name in ("pad", "flip", "cutout"):
         del options[name]
+    reading = reading or Reading()
+    if (source := init_from.source_of(settings)) and not reading.size:
+        reading = reading._replace(size=source.description.image_shape[:2])
     small, large = (128, 224) if settings.model.pretrained else (64, 128)
     return data.load(
         **options,
         outline=outline,
-        **(reading or Reading())._asdict(),
+        **reading._asdict(),
         largest_side=large if hardware.on_accelerator() else small,
         memory=0 if settings.runtime.stream else hardware.memory_for_data(),
         progress=settings.runtime.progress,
@@ -70,12 +79,14 @@ def make_task(
     train: Any = settings.train
     images: Any = settings.data
     model: Any = settings.model
-    architecture = Architecture(model.name, model.width, model.dtype, model.pretrained)
+    source, classes = init_from.source_of(settings), len(dataset.class_names)
+    start = init_from.start_for(source, dataset) if source else model.pretrained
+    architecture = Architecture(model.name, model.width, model.dtype, start)
     steps_per_epoch = len(dataset.train) // train.batch_size
     total_steps = max(1, round(train.epochs * steps_per_epoch))
     learner = Learner(
         Preprocess(*statistics, images.pad, images.flip, images.cutout),
-        Recipe(
+        Optimization(
             learning_rate=train.learning_rate,
             weight_decay=train.weight_decay,
             momentum=train.momentum,
@@ -84,14 +95,16 @@ def make_task(
             total_steps=total_steps,
             clip_norm=train.clip_norm,
             nesterov=train.nesterov,
-            name=train.optimizer,
+            name=_optimizer(train.optimizer),
             drops=train.drops(),
             drop_factor=train.drop_factor,
             average_decay=train.average_decay,
             parts=train.accumulate,
             remat=settings.runtime.remat,
         ),
-        architecture.build(len(dataset.class_names), dataset.image_shape),
+        architecture.build(classes, dataset.image_shape),
+        Mixing(train.mixup, train.cutmix) if train.mixup or train.cutmix else None,
+        _loss(train.loss, classes) if train.loss else None,
     )
     return Task(
         learner,
@@ -106,12 +119,38 @@ def make_task(
         dataset.streams,
         architecture,
         settings.data.split_seed,
+        Scoring.of(train.metrics, classes),
+        train.balanced,
     )
 
 
+def _optimizer(name: str) -> str | usercode.Pinned:
+    if not usercode.is_reference(name):
+        return name
+    code = usercode.find(name, "optimiser")
+    try:
+        with_plain_state(code(1.0) if callable(code) else code)
+    except TypeError as error:
+        raise InputError(f"train.optimizer must need no argument but the rate: {error}.") from None
+    return usercode.Pinned.of(code)
+
+
+def _loss(name: str, classes: int) -> usercode.Pinned:
+    if not usercode.is_reference(name):
+        raise InputError(
+            f"train.loss is a function or its import path, file.py:loss; got {name!r}."
+        )
+    code, batch = usercode.find(name, "loss"), jax.ShapeDtypeStruct((7, classes), "float32")
+    if (shape := traced_shape(code, f"loss {name!r}", batch, batch)) not in ((), (7,), batch.shape):
+        raise InputError(f"The loss {name!r} must give a number for each image, and gives {shape}.")
+    return usercode.Pinned.of(code)
+
+
 def channel_statistics(settings: Settings, train: data.Split, reading: Reading) -> Statistics:
-    """What pretrained weights expect, or else those of evenly spaced training images."""
+    """What the first weights expect, or else those of evenly spaced training images."""
     _, height, width, channels = train.images.shape
+    if source := init_from.source_of(settings):
+        return np.array(source.description.mean, "f"), np.array(source.description.std, "f")
     if settings.model.pretrained:
         own = pretrained.load(settings.model.pretrained)
         rgb = (pretrained.MEAN, pretrained.STD) if reading.earlier_rules else (own.mean, own.std)

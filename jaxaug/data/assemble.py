@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from jaxaug import host
 from jaxaug.data import cache, decode, scan, sizes
 from jaxaug.data.dataset import SPLITS, Dataset, Split, digest
 from jaxaug.data.flatten import Traits
@@ -16,6 +15,7 @@ from jaxaug.data.pictures import Pictures
 from jaxaug.data.samples import samples_of
 from jaxaug.data.tone import WHITE, Tone, backdrop_for
 from jaxaug.data.walking import named_as_image
+from jaxaug.devices import host
 from jaxaug.errors import InputError
 from jaxaug.spec.policy import luma
 

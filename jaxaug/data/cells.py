@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from jaxaug.data.locate import Locator
 from jaxaug.data.split_names import plain
-from jaxaug.data.text import quoted
 from jaxaug.data.walking import named_as_image
 from jaxaug.errors import InputError
+from jaxaug.text import quoted
 
 PATH_HEADING = re.compile(
     r"(image|img|file)?(path|filename|filepath)s?|(image|img|file)(name|file)?s?"

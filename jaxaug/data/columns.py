@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from jaxaug.data.cells import LABEL_HEADING, PATH_HEADING, sampled
 from jaxaug.data.locate import Locator
 from jaxaug.data.split_names import plain, split_in
-from jaxaug.data.text import quoted
 from jaxaug.errors import InputError
+from jaxaug.text import quoted
 
 Columns = Mapping[str, Sequence[str]]
 

@@ -77,7 +77,7 @@ class Dataset:
     """What a source provides. Labels index `class_names`.
 
     Attributes:
-        customs: The values of `config.data` that are usual for this data, such as its padding.
+        usual: The values of `config.data` that are usual for this data, such as its padding.
         skipped: The files and rows that were left out, each with the reason.
         notes: Sentences that tell the user what was chosen for them, or not used.
         copies_left_out: Each image that was taken out of training, and its copy in another split.
@@ -90,7 +90,7 @@ class Dataset:
     class_names: tuple[str, ...]
     val: Split | None = None
     test: Split | None = None
-    customs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    usual: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     copies_left_out: tuple[Mapping[str, str], ...] = ()

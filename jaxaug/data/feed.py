@@ -39,6 +39,7 @@ class Feed:
     """A split that stays on the device as uint8, or that streams to it. `put` copies arrays there.
 
     Both give the same batches. Replicas share each chunk, so an image is decoded once for all.
+    If `balanced`, training and samples draw every class equally often; evaluation is as ever.
     """
 
     def __init__(
@@ -48,16 +49,24 @@ class Feed:
         put: Callable[[Any], Any],
         streams: bool,
         scored_at_once: int | None = None,
+        balanced: bool = False,
     ) -> None:
-        self._at_once = scored_at_once or batch_size
+        self._at_once, self._balanced = scored_at_once or batch_size, balanced
         self._split, self._batch_size, self._put = split, batch_size, put
         self.streams = streams or not isinstance(split.images, np.ndarray)
 
     def training(
         self, seed: int, start: int, steps: int, subsets: Subsets | None = None
     ) -> Iterable[Chunk]:
-        size = len(self._split) if subsets is None else subsets.shape[1]
-        batches = _within(subsets, training_rows(size, self._batch_size, seed, start, steps))
+        labels = self._split.labels
+        if subsets is None:
+            batches = self._drawn(labels, self._batch_size, seed, start, steps)
+        else:
+            each = [
+                own[self._drawn(labels[own], self._batch_size, seed, start, steps)]
+                for own in subsets
+            ]
+            batches = np.stack(each, axis=1).astype(np.int32)
         return self._chunks(batches, (seed, start * batches[0].size))
 
     def evaluation(self, subsets: Subsets | None = None) -> Iterable[Chunk]:
@@ -77,8 +86,12 @@ class Feed:
         """The `index`th draw of about `count` images, or of all there are, in equal batches."""
         count = min(count, len(self._split))
         steps = -(-count // self._at_once)
-        batches = training_rows(len(self._split), count // steps, seed, index * steps, steps)
+        batches = self._drawn(self._split.labels, count // steps, seed, index * steps, steps)
         return self._chunks(batches, None)
+
+    def _drawn(self, labels: np.ndarray, batch: int, seed: int, start: int, steps: int) -> Any:
+        classes = labels if self._balanced else None
+        return training_rows(len(labels), batch, seed, start, steps, classes)
 
     @functools.cached_property
     def _resident(self) -> tuple[Array, Array]:
@@ -105,15 +118,29 @@ def _within(subsets: Subsets | None, batches: np.ndarray) -> np.ndarray:
     return np.where(batches < 0, -1, subsets[:, batches]).swapaxes(0, 1).astype(np.int32)
 
 
-def training_rows(size: int, batch: int, seed: int, start: int, steps: int) -> np.ndarray:
+def training_rows(
+    size: int, batch: int, seed: int, start: int, steps: int, classes: np.ndarray | None = None
+) -> np.ndarray:
     """The batches of steps `start` to `start + steps`. They depend on nothing that came before.
 
-    Each epoch is a new shuffle, less the images that do not fill a batch.
+    Each epoch is a new shuffle, less the images that do not fill a batch. Given each image's
+    class, an epoch has equally many of each: small classes repeat, and large ones are sampled.
     """
     each = size // batch
     epochs = range(start // each, (start + steps - 1) // each + 1)
-    orders = [np.random.RandomState([seed, e]).permutation(size)[: each * batch] for e in epochs]
+    rngs = (np.random.RandomState([seed, epoch]) for epoch in epochs)
+    orders = [
+        rng.permutation(size if classes is None else _evened(classes, rng))[: each * batch]
+        for rng in rngs
+    ]
     return np.concatenate(orders).astype(np.int32).reshape(-1, batch)[start % each :][:steps]
+
+
+def _evened(classes: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """At least as many rows as there are, with equally many of each class."""
+    rows, sizes = np.argsort(classes, kind="stable"), np.unique(classes, return_counts=True)[1]
+    members, each = np.split(rows, np.cumsum(sizes)[:-1]), -(-len(classes) // len(sizes))
+    return np.concatenate([np.resize(rng.permutation(own), each) for own in members])
 
 
 def evaluation_rows(size: int, batch: int) -> np.ndarray:

@@ -13,9 +13,9 @@ from jaxaug.data.dataset import Dataset
 from jaxaug.data.listing import BESIDE, NO_SPLIT, TABLE_SUFFIXES, Contents, Entry, list_files
 from jaxaug.data.options import COLUMN_FIELDS, ReadOptions
 from jaxaug.data.split_names import Named, split_in
-from jaxaug.data.text import quoted
 from jaxaug.data.walking import children, named_as_image, refuse_a_run, walk
 from jaxaug.errors import InputError
+from jaxaug.text import quoted
 
 _WRAPPERS = ("images", "imgs", "data", "dataset", "test_images")
 _NUMBERED_PART = re.compile(r"(fold|split|part|set|batch)[ _-]?(\d+|[a-z])", re.IGNORECASE)

@@ -18,8 +18,8 @@ from jaxaug.data.listing import Contents
 from jaxaug.data.options import COLUMN_FIELDS, ReadOptions
 from jaxaug.data.reading import Input, Job
 from jaxaug.data.table import list_table
-from jaxaug.data.text import printable, quoted
 from jaxaug.errors import InputError
+from jaxaug.text import printable, quoted
 
 __all__ = ["Input", "is_one", "labelled", "unlabelled"]
 
@@ -27,7 +27,8 @@ __all__ = ["Input", "is_one", "labelled", "unlabelled"]
 def is_one(images: Any, framing: Framing | None = None) -> bool:
     """Whether this is a single image: the path of a file, a PIL image, an array or a tensor.
 
-    `[3, H, W]` is one colour image, unless `framing` is grey and H × W: then it is three.
+    `[3, H, W]` is one colour image, unless `framing` is grey and H × W: then it is three,
+    if they differ. A grey picture that was loaded as RGB has three equal planes.
     """
     if isinstance(images, str | os.PathLike):
         path = Path(images).expanduser()
@@ -36,7 +37,7 @@ def is_one(images: Any, framing: Framing | None = None) -> bool:
     if len(shape) != 3:
         return isinstance(images, Image.Image) or len(shape) == 2
     if framing and (*shape[1:], 1) == (framing.height, framing.width, framing.channels):
-        return shape[0] == 1
+        return shape[0] == 1 or (shape[0] == 3 and bool((images == images[0]).all()))
     return shape[2] <= 4 or shape[0] in (1, 3, 4)
 
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from jaxaug.data.text import quoted
+from jaxaug.text import quoted
 
 # As spreadsheets, R, pandas and SQL write a missing value. "none" and "na" are often real classes.
 _MISSING = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null"}

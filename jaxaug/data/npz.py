@@ -17,8 +17,8 @@ from jaxaug.data.dataset import SPLITS, Dataset
 from jaxaug.data.options import ReadOptions
 from jaxaug.data.split_names import WORDS, plain, split_in
 from jaxaug.data.stacks import Stored
-from jaxaug.data.text import printable, quoted
 from jaxaug.errors import InputError
+from jaxaug.text import printable, quoted
 
 _ROLES = {"x": "x|images?|imgs?|data|inputs?", "y": "y|labels?|lbls?|targets?"}
 _CLASS_NAMES = ("classnames", "classes", "labelnames", "targetnames")

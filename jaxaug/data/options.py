@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxaug import files, host
+from jaxaug import files
 from jaxaug.data.decode import Framing
 from jaxaug.data.tone import Tone
+from jaxaug.devices import host
 from jaxaug.errors import InputError
 
 OFF = "none"

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import Image
 
-from jaxaug import host
 from jaxaug.data import decode
 from jaxaug.data.flatten import Traits
+from jaxaug.devices import host
 from jaxaug.errors import InputError
 
 

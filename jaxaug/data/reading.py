@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from jaxaug import host
 from jaxaug.data import flatten, scan, stacks
 from jaxaug.data.assemble import grey
 from jaxaug.data.dataset import Split, digest
@@ -21,6 +20,7 @@ from jaxaug.data.pictures import Files, InMemory, Pictures, Store
 from jaxaug.data.samples import Samples
 from jaxaug.data.tone import Scale
 from jaxaug.data.walking import named_as_image
+from jaxaug.devices import host
 
 _PIECE, _MOST_AHEAD = 8, 16  # Images that a thread reads at a time, and such pieces in hand.
 _CHANNELS = (1, 2, 3, 4)

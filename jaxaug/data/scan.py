@@ -11,12 +11,12 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt8, UInt64
 from PIL import UnidentifiedImageError
 from tqdm.auto import tqdm
 
-from jaxaug import cluster, host
 from jaxaug.data import cache, decode
 from jaxaug.data.dataset import digest
 from jaxaug.data.flatten import Traits
 from jaxaug.data.options import ReadOptions
 from jaxaug.data.pictures import Files, Store
+from jaxaug.devices import cluster, host
 from jaxaug.errors import InputError
 
 NOT_AN_IMAGE = "not an image that Pillow can read"

@@ -9,8 +9,8 @@ from jaxaug.data import cells, columns, split_names
 from jaxaug.data.columns import Columns
 from jaxaug.data.locate import Locator
 from jaxaug.data.options import ReadOptions
-from jaxaug.data.text import printable, quoted
 from jaxaug.errors import InputError
+from jaxaug.text import printable, quoted
 
 
 @dataclasses.dataclass

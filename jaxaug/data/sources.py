@@ -19,9 +19,9 @@ from jaxaug.data.options import COLUMN_FIELDS, ReadOptions
 from jaxaug.data.pictures import InMemory, Pictures
 from jaxaug.data.splitting import completed
 from jaxaug.data.table import read_table
-from jaxaug.data.text import printable
 from jaxaug.data.tfds import read_tfds
 from jaxaug.errors import InputError, suggest
+from jaxaug.text import printable
 
 _REGISTERED: dict[str, Callable[[], Dataset]] = {}
 

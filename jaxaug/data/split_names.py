@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxaug.data.text import quoted
 from jaxaug.errors import InputError
+from jaxaug.text import quoted
 
 HELD = "held"
 """Stands for a name such as `eval`, until `settled` makes it the test or the validation split."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxaug.data import groups
 from jaxaug.data.dataset import Dataset, Split, count_of, hold_out
-from jaxaug.data.text import quoted
 from jaxaug.errors import InputError
+from jaxaug.text import quoted
 
 HELD_OUT = 0.15
 MOST_HELD_OUT = 5000
@@ -27,19 +27,19 @@ def completed(
         parting.leave_out_copies(name, split)
 
     # The papers' sizes give way when the files are only a sample of the real ones.
-    def usual(field: str, otherwise: int | None) -> int | None:
-        size = dataset.customs.get(field)
+    def published(field: str, otherwise: int | None) -> int | None:
+        size = dataset.usual.get(field)
         return size if size and 2 * size < len(parting.train) else otherwise
 
     share = min(max(1, round(HELD_OUT * len(parting.train))), MOST_HELD_OUT)
     if "test" not in scored:
         more = "val" not in scored and sizes["val"] != 0
         scored["test"] = parting.draw("test", sizes["test"] or share, more)
-    val_size = usual("val_size", share) if sizes["val"] is None else sizes["val"]
+    val_size = published("val_size", share) if sizes["val"] is None else sizes["val"]
     if "val" not in scored and val_size:
         scored["val"] = parting.draw("val", val_size, more=False)
     train, whole = parting.train, dataset.train
-    if train_size := sizes["train"] or usual("train_size", None):
+    if train_size := sizes["train"] or published("train_size", None):
         train = _reduced(train, train_size, len(dataset.class_names), seed)
     notes = [] if as_published else _leaks(dataset)
     return dataclasses.replace(

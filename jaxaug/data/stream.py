@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from jaxaug import cluster, host
 from jaxaug.data.pictures import Pictures
+from jaxaug.devices import cluster, host
 
 CHUNK_BYTES = 32 << 20
 _PIECE = 8  # Images that one thread decodes at a time.

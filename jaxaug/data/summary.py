@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxaug.data.dataset import Dataset
-from jaxaug.data.text import printable
+from jaxaug.text import printable
 
 SMALL_VALIDATION = 1000
 _SHOWN, _CLASSES_SHOWN = 10, 40

@@ -14,9 +14,9 @@ from jaxaug.data.listing import Contents, Entry, list_files
 from jaxaug.data.options import OFF, ReadOptions
 from jaxaug.data.sheet import Sheet, read_sheet
 from jaxaug.data.split_names import split_in
-from jaxaug.data.text import printable
 from jaxaug.data.walking import named_as_image
 from jaxaug.errors import InputError
+from jaxaug.text import printable
 
 _FEW_BAD_ROWS, _SHOWN = 5, 10
 

@@ -1,7 +1,9 @@
 """Training and evaluation of one replica."""
 
-from jaxaug.learner.optimizer import Recipe
+from jaxaug.learner.mixing import Mixing
+from jaxaug.learner.optimizer import Optimization
 from jaxaug.learner.preprocess import Preprocess
-from jaxaug.learner.sgd import Learner, Scores, TrainState
+from jaxaug.learner.scores import Scores, Scoring
+from jaxaug.learner.sgd import Learner, TrainState
 
-__all__ = ["Learner", "Preprocess", "Recipe", "Scores", "TrainState"]
+__all__ = ["Learner", "Mixing", "Optimization", "Preprocess", "Scores", "Scoring", "TrainState"]

@@ -4,20 +4,23 @@ A step on image i raises that score by about rate · ⟨∇loss_i, g⟩, where �
 One JVP along g gives this product for every image of a batch.
 """
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxaug.backend import take
-from jaxaug.convolutions import with_fast_convolutions
+from jaxaug._xla import gather, with_fast_convolutions
 from jaxaug.data.feed import Chunk
-from jaxaug.learner.sgd import Learner
+from jaxaug.devices.replicas import by_batch
 from jaxaug.models import Weights
-from jaxaug.replicas import by_batch
+
+if TYPE_CHECKING:
+    from jaxaug.learner.sgd import Learner
 
 
 def validation_gradient(learner: Learner, weights: Weights, chunk: Chunk) -> Any:
@@ -28,7 +31,7 @@ def validation_gradient(learner: Learner, weights: Weights, chunk: Chunk) -> Any
     """
 
     def error(params: Any, rows: Int[Array, " B"]) -> Array:
-        inputs = learner.preprocess.normalize(take(chunk.images, rows))
+        inputs = learner.preprocess.normalize(gather(chunk.images, rows))
         return -jnp.expm1(-_losses(learner, weights, params, inputs, chunk.labels[rows])).mean()
 
     def add(total: Any, rows: Int[Array, " B"]) -> tuple[Any, None]:

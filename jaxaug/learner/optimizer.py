@@ -1,7 +1,9 @@
 """The optimiser of the weights."""
 
 import dataclasses
-from typing import Literal, TypeVar
+import functools
+import inspect
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +11,24 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxaug.trees import static
+from jaxaug.usercode import Pinned
+from jaxaug.usercode.optimizers import with_plain_state
 
 T = TypeVar("T")
-OptimizerName = Literal["sgd", "rmsprop"]
+RATES = {"sgd": None, "rmsprop": None, "adamw": 1e-3, "muon": 5e-3}
+"""The optimisers by name, with the default rate of those whose rate does not follow the batch."""
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    """SGD with momentum or RMSProp, a linear warm-up, and a decay along a cosine or in steps.
+class Optimization:
+    """An optimiser, a linear warm-up, and a decay along a cosine or in steps.
 
-    Weight decay is PyTorch's: added to the gradient of every parameter, after clipping.
+    The gradient is clipped first. For SGD and RMSProp, weight decay is then added to the gradient
+    of every parameter, as in PyTorch. AdamW and Muon shrink the kernels directly.
 
     Attributes:
+        name: One of `RATES`, an Optax transformation, or a function that makes one from a rate.
         drops: The fractions of training at which the rate is multiplied by `drop_factor`. With
             none, it follows a cosine to 0.
         average_decay: Of the moving average of the weights, which is what is scored. 0 keeps none.
@@ -37,7 +44,7 @@ class Recipe:
     total_steps: int
     clip_norm: float = static()
     nesterov: bool = static()
-    name: OptimizerName = static("sgd")
+    name: str | Pinned = static("sgd")
     drops: tuple[float, ...] = static(())
     drop_factor: float = 0.1
     average_decay: float = static(0.0)
@@ -53,18 +60,32 @@ class Recipe:
         cooled = jnp.clip((step - self.warmup_steps) / span, 0, 1)
         return warm * 0.5 * (1 + jnp.cos(jnp.pi * cooled))
 
-    def optimizer(self, step: Int[Array, ""]) -> optax.GradientTransformation:
-        descend = optax.scale(-self.rate(step))
-        if self.name == "sgd":
-            rest = [optax.trace(self.momentum, self.nesterov), descend]
-        else:  # As TensorFlow's, with EfficientNet's settings.
-            rest = [
-                optax.scale_by_rms(0.9, 1e-3, initial_scale=1),
-                descend,
-                optax.trace(self.momentum),
-            ]
+    def optimizer(self, step: Int[Array, ""]) -> optax.GradientTransformationExtraArgs:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        return optax.chain(clip, optax.add_decayed_weights(self.weight_decay), *rest)
+        return optax.chain(clip, *self._after_clipping(self.rate(step)))
+
+    def _after_clipping(self, rate: Any) -> list[optax.GradientTransformation]:
+        decay, momentum = self.weight_decay, self.momentum
+        if isinstance(self.name, Pinned):
+            own = self.name.code
+            if callable(own):
+                own = own(rate, **({"weight_decay": decay} if takes_decay(own) else {}))
+            return [with_plain_state(own)]
+        if self.name == "adamw":
+            return [optax.adamw(rate, momentum, weight_decay=decay, mask=_kernels)]
+        if self.name == "muon":  # Scaled to AdamW's steps, so that one rate suits both.
+            options = {"muon_weight_dimension_numbers": _matrices, "consistent_rms": 0.2}
+            return [optax.contrib.muon(rate, beta=momentum, weight_decay=decay, **options)]
+        decayed, descend = optax.add_decayed_weights(decay), optax.scale(-rate)
+        if self.name == "sgd":
+            return [decayed, optax.trace(momentum, self.nesterov), descend]
+        # RMSProp as TensorFlow's, with EfficientNet's settings.
+        return [
+            decayed,
+            optax.scale_by_rms(0.9, 1e-3, initial_scale=1),
+            descend,
+            optax.trace(momentum),
+        ]
 
     def averaged(self, average: T, weights: T, step: Int[Array, ""]) -> T:
         """The decay starts low, so that a short run's average forgets its first weights."""
@@ -75,3 +96,23 @@ class Recipe:
             return (old + share * (new - old)).astype(new.dtype) if floating else new
 
         return jax.tree.map(move, average, weights)
+
+
+def takes_decay(factory: Any) -> bool:
+    """Whether a user's function names `weight_decay`, and has not been given one already."""
+    given = factory.keywords if isinstance(factory, functools.partial) else {}
+    return "weight_decay" in inspect.signature(factory).parameters.keys() - given.keys()
+
+
+def _kernels(params: Any) -> Any:
+    return jax.tree.map(lambda x: x.ndim > 1, params)
+
+
+def _matrices(params: Any) -> Any:
+    """For Muon, each kernel as a matrix from its inputs to its outputs. The rest go to Adam."""
+
+    def axes(x: Array) -> Any:
+        inputs = tuple(range(max(x.ndim - 4, 0), x.ndim - 1))
+        return optax.contrib.MuonDimensionNumbers(inputs, x.ndim - 1) if inputs else None
+
+    return jax.tree.map(axes, params)

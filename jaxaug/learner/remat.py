@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxaug.backend import from_stored
+from jaxaug._xla import barrier, from_stored
 
 T = TypeVar("T")
 _LAYERS = ("conv_general_dilated", "dot_general", "scan")
@@ -46,7 +46,7 @@ def _recomputed(segment: Callable[..., Any]) -> Callable[..., Any]:
 
     def backward(inputs: Any, cotangents: Any) -> Any:
         like = jax.custom_derivatives.zero_from_primal(inputs)
-        return from_stored(gradient, like, *jax.lax.optimization_barrier((inputs, cotangents)))
+        return from_stored(gradient, like, *barrier((inputs, cotangents)))
 
     run = jax.custom_vjp(segment)
     run.defvjp(lambda *inputs: (segment(*inputs), inputs), backward)

@@ -10,17 +10,20 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxaug.backend import take
-from jaxaug.convolutions import with_fast_convolutions
+from jaxaug import trees
+from jaxaug._xla import gather, with_fast_convolutions
 from jaxaug.data.feed import Chunk
-from jaxaug.learner import remat
-from jaxaug.learner.optimizer import Recipe
+from jaxaug.devices.replicas import by_batch
+from jaxaug.learner import credit, remat
+from jaxaug.learner.mixing import Mixing
+from jaxaug.learner.optimizer import Optimization
 from jaxaug.learner.preprocess import Preprocess
+from jaxaug.learner.scores import Outputs, Scores
 from jaxaug.models import Model, Weights
 from jaxaug.ops.executor import Plan
 from jaxaug.ops.sharded import execute_by_shard
-from jaxaug.replicas import by_batch
 from jaxaug.trees import static
+from jaxaug.usercode import Pinned
 
 Planner = Callable[[Any, Int[Array, ""]], tuple[Any, Plan]]
 """Maps (tally, step) to (tally, plan). The tally is the caller's own record of what it drew."""
@@ -38,43 +41,30 @@ class TrainState(NamedTuple):
         return self.average or self.weights
 
 
-class Scores(NamedTuple):
-    """Sums over the images of each class. A leading axis, if any, is the replica."""
-
-    seen: Float[Array, "*N classes"]
-    correct: Float[Array, "*N classes"]
-    loss_sum: Float[Array, "*N classes"]
-
-    @property
-    def accuracy(self) -> Float[Array, "*N"]:
-        return self.correct.sum(-1) / self.seen.sum(-1)
-
-    @property
-    def balanced_accuracy(self) -> Float[Array, "*N"]:
-        """The mean recall of the classes that were seen."""
-        return (self.correct / self.seen.clip(min=1)).sum(-1) / (self.seen > 0).sum(-1)
-
-    @property
-    def loss(self) -> Float[Array, "*N"]:
-        return self.loss_sum.sum(-1) / self.seen.sum(-1)
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Learner:
     preprocess: Preprocess
-    recipe: Recipe
+    optimization: Optimization
     model: Model = static()
+    mixing: Mixing | None = None
+    loss: Pinned | None = static(None)
+    """A function of (logits, targets), whose mean takes the place of the cross-entropy's."""
+
+    validation_gradient = credit.validation_gradient
+    alignment = credit.alignment
 
     def init(self, key: PRNGKeyArray) -> TrainState:
-        return self._init(key, self.model.pretrained or Weights({}, {}))
+        return self._init(key, self.model.pretrained)
 
     @jax.jit
-    def _init(self, key: PRNGKeyArray, pretrained: Weights) -> TrainState:
+    def _init(self, key: PRNGKeyArray, pretrained: dict[str, Array]) -> TrainState:
         weights, step = self.model.init(key), jnp.int32(0)
-        weights = Weights(weights.params | pretrained.params, weights.stats | pretrained.stats)
-        optimizer = self.recipe.optimizer(step).init(weights.params)
-        return TrainState(weights, optimizer, step, weights if self.recipe.average_decay else None)
+        weights = trees.from_paths(trees.by_path(weights) | pretrained, weights)
+        optimizer = self.optimization.optimizer(step).init(weights.params)
+        return TrainState(
+            weights, optimizer, step, weights if self.optimization.average_decay else None
+        )
 
     def train(
         self, state: TrainState, key: PRNGKeyArray, chunk: Chunk, planner: Planner, tally: Any
@@ -88,8 +78,8 @@ class Learner:
             (state, tally, total), indices = carry, by_batch(indices)
             tally, plan = planner(tally, state.step)
             image_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
-            inputs = self.preprocess.for_training(image_key, take(chunk.images, indices), plan)
-            state, loss = self.update(state, model_key, inputs, take(chunk.labels, indices))
+            inputs = self.preprocess.for_training(image_key, gather(chunk.images, indices), plan)
+            state, loss = self.update(state, model_key, inputs, gather(chunk.labels, indices))
             return (state, tally, total + loss), None
 
         return jax.lax.scan(step, (state, tally, jnp.float32(0)), chunk.batches)[0]
@@ -102,32 +92,36 @@ class Learner:
         labels: Int[Array, " B"],
     ) -> tuple[TrainState, Float[Array, ""]]:
         """One step of SGD on a batch that is ready for the model."""
-        recipe, (params, stats) = self.recipe, state.weights
-        if recipe.parts == 1:
-            (loss, stats), grads = self._gradient(state.weights, key, inputs, labels)
-        else:
-            (loss, stats), grads = self._gradient_in_parts(state.weights, key, inputs, labels)
-        updates, optimizer = recipe.optimizer(state.step).update(grads, state.optimizer, params)
+        optimization, (params, stats) = self.optimization, state.weights
+        targets = jax.nn.one_hot(labels, self.model.num_classes)
+        targets = optax.smooth_labels(targets, optimization.label_smoothing)
+        if self.mixing:
+            mixing_key, key = jax.random.split(key)
+            inputs, targets = self.mixing.apply(mixing_key, inputs, targets)
+        gradient = self._gradient if optimization.parts == 1 else self._gradient_in_parts
+        (loss, stats), grads = gradient(state.weights, key, inputs, targets)
+        updates, optimizer = optimization.optimizer(state.step).update(
+            grads, state.optimizer, params, value=loss
+        )
         weights = Weights(optax.apply_updates(params, updates), stats)
-        average = state.average and recipe.averaged(state.average, weights, state.step)
+        average = state.average and optimization.averaged(state.average, weights, state.step)
         return TrainState(weights, optimizer, state.step + 1, average), loss
 
-    def _gradient(self, weights: Weights, key: PRNGKeyArray, inputs: Array, labels: Array) -> Any:
+    def _gradient(self, weights: Weights, key: PRNGKeyArray, inputs: Array, targets: Array) -> Any:
         """((loss, new statistics), gradient)."""
 
         def objective(params: Any) -> tuple[Array, Any]:
             logits, stats = self.model.apply(weights._replace(params=params), inputs, key)
-            targets = jax.nn.one_hot(labels, logits.shape[-1])
-            targets = optax.smooth_labels(targets, self.recipe.label_smoothing)
-            return optax.softmax_cross_entropy(logits, targets).mean(), stats
+            loss = self.loss.code if self.loss else optax.softmax_cross_entropy
+            return jnp.mean(loss(logits, targets)), stats
 
-        if self.recipe.remat:
+        if self.optimization.remat:
             objective = functools.partial(remat.in_segments, objective)
         return with_fast_convolutions(jax.value_and_grad(objective, has_aux=True), weights.params)
 
     def _gradient_in_parts(self, weights: Weights, key: PRNGKeyArray, *batch: Array) -> Any:
         """Each part is normalised by its own statistics, as each device of the papers' was."""
-        parts = self.recipe.parts
+        parts = self.optimization.parts
 
         def add(carry: Any, own: tuple[Array, ...]) -> tuple[Any, Array]:
             (stats, total), (key, *part) = carry, own
@@ -147,32 +141,38 @@ class Learner:
         chunk: Chunk,
         planner: Callable[[Int[Array, ""]], Plan] | None = None,
         tries: int = 1,
-    ) -> Scores:
-        """Scores a chunk, whose index -1 pads it at the end.
+        keep: bool = False,
+    ) -> tuple[Scores, Outputs | None]:
+        """Scores a chunk, whose index -1 pads it at the end, and may `keep` each image's logits.
 
         `planner(number)` gives the plan of each batch that is scored. With several `tries`, each
         image is augmented that many times: it has its least loss, and is right if any try is.
         """
 
-        def attempt(rows: Int[Array, " B"], number: Int[Array, ""]) -> tuple[Array, Array]:
-            images, labels = take(chunk.images, rows), chunk.labels[rows]
+        def attempt(rows: Int[Array, " B"], number: Int[Array, ""]) -> tuple[Array, ...]:
+            images, labels = gather(chunk.images, rows), chunk.labels[rows]
             inputs = self.preprocess.normalize(
                 execute_by_shard(images, planner(number)) if planner else images
             )
             logits, _ = with_fast_convolutions(self.model.apply, weights, inputs, None)
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-            return logits.argmax(-1) == labels, loss
+            return logits.argmax(-1) == labels, loss, logits
 
-        def add(batch: Int[Array, ""], scores: Scores) -> Scores:
+        def add(batch: Int[Array, ""], carry: tuple[Scores, Any]) -> tuple[Scores, Any]:
             indices, numbers = chunk.batches[batch], batch * tries + jnp.arange(tries)
             rows = by_batch(jnp.maximum(indices, 0))
-            right, loss = jax.lax.map(functools.partial(attempt, rows), numbers)
-            each = Scores(jnp.ones(len(rows)), right.any(0), loss.min(0))
+            right, loss, logits = jax.lax.map(functools.partial(attempt, rows), numbers)
+            each = (jnp.ones(len(rows)), right.any(0), loss.min(0))
             classes = jnp.arange(self.model.num_classes)
             member = (indices >= 0)[:, None] & (chunk.labels[rows][:, None] == classes)
-            sums = (jnp.where(member, x[:, None], 0).sum(0) for x in each)
-            return jax.tree.map(jnp.add, scores, Scores(*sums))
+            sums: Any = (jnp.where(member, x[:, None], 0).sum(0) for x in each)
+            kept = carry[1].at[batch].set(logits[0]) if keep else None
+            return jax.tree.map(jnp.add, carry[0], Scores(*sums)), kept
 
         zeros = jnp.zeros(self.model.num_classes, jnp.float32)
+        kept = jnp.zeros((*chunk.batches.shape, len(zeros))) if keep else None
         used = jnp.sum(chunk.batches[:, 0] >= 0)
-        return jax.lax.fori_loop(0, used, add, Scores(zeros, zeros, zeros))
+        scores, kept = jax.lax.fori_loop(0, used, add, (Scores(zeros, zeros, zeros), kept))
+        if kept is None:
+            return scores, None
+        return scores, (kept.reshape(-1, len(zeros)), chunk.labels[chunk.batches.ravel()])

@@ -2,15 +2,14 @@
 
 import dataclasses
 import functools
-import pkgutil
 import re
-import runpy
-import sys
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxaug import trees, usercode
 from jaxaug.errors import InputError, lookup
 from jaxaug.models import pretrained as pretrained_weights
 from jaxaug.models.adapter import Factory, Model, Weights, adapt, arguments_of
@@ -36,6 +35,16 @@ _BUILT_IN: dict[str, Factory] = {
 _REGISTERED: dict[str, Factory] = {}
 
 
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """Another run's weights, by path, to start from."""
+
+    arrays: Mapping[str, Any] = dataclasses.field(compare=False)
+    digest: str
+    keeps_head: bool
+    """If not, the arrays whose shapes depend on the number of classes start afresh."""
+
+
 def register(name: str, factory: Factory) -> None:
     """Adds a model for `config.model.name`.
 
@@ -53,16 +62,21 @@ def names() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, "wrn-28-10", *_REGISTERED]))
 
 
+def is_built_in(name: str) -> bool:
+    return name not in _REGISTERED and not usercode.is_reference(name)
+
+
 def build(
     name: str | Factory,
     num_classes: int,
     image_shape: tuple[int, ...],
     dtype: str = "float32",
     width: int | None = None,
-    pretrained: str | None = None,
+    pretrained: Start | str | None = None,
 ) -> Model:
     """Returns the same object for the same arguments, so that its compiled programs are reused."""
-    return _build(find(name, width), num_classes, tuple(image_shape), dtype, width, pretrained)
+    factory = usercode.Pinned.of(find(name, width))
+    return _build(factory, num_classes, tuple(image_shape), dtype, width, pretrained)
 
 
 def find(name: str | Factory, width: int | None = None) -> Factory:
@@ -70,8 +84,8 @@ def find(name: str | Factory, width: int | None = None) -> Factory:
     named = {"wrn-28-10": WideResNet} | _BUILT_IN | _REGISTERED
     if callable(name):
         factory = name
-    elif needs_import(name):
-        factory = _REGISTERED[name] = _imported(name)
+    elif usercode.is_reference(name) and name not in _REGISTERED:
+        factory = usercode.find(name, "model")
     else:
         factory = _wide_resnet(name) or lookup(named, name, "model")
     if width is not None and "width" not in arguments_of(factory):
@@ -80,23 +94,7 @@ def find(name: str | Factory, width: int | None = None) -> Factory:
 
 
 def needs_import(name: str) -> bool:
-    return ":" in name and name not in _REGISTERED
-
-
-def _imported(path: str) -> Factory:
-    source, _, name = path.rpartition(":")
-    sys.path.append(folder := str(Path(source).parent if source.endswith(".py") else Path.cwd()))
-    try:
-        found = (
-            runpy.run_path(source)[name] if source.endswith(".py") else pkgutil.resolve_name(path)
-        )
-    except (ImportError, AttributeError, KeyError, OSError, ValueError) as error:
-        raise InputError(f"Cannot import the model {path!r}: {error!r}.") from None
-    finally:
-        sys.path.remove(folder)
-    if not callable(found):
-        raise InputError(f"The model {path!r} is not a class or a function.")
-    return found
+    return name not in _REGISTERED and usercode.needs_import(name)
 
 
 @functools.cache
@@ -107,16 +105,37 @@ def _wide_resnet(name: str) -> Factory | None:
 
 @functools.cache
 def _build(
-    factory: Factory,
+    factory: usercode.Pinned,
     classes: int,
     shape: tuple[int, ...],
     dtype: str,
     width: int | None,
-    pretrained: str | None,
+    pretrained: Start | str | None,
 ) -> Model:
     sized = {} if width is None else {"width": width}
-    model = adapt(factory, classes, shape, dtype=jnp.dtype(dtype), **sized)
+    model = adapt(factory.code, classes, shape, dtype=jnp.dtype(dtype), **sized)
     if pretrained is None:
         return model
-    like = jax.eval_shape(lambda: model.init(jax.random.key(0)))
-    return dataclasses.replace(model, pretrained=pretrained_weights.load(pretrained).fitting(like))
+    like = _shapes(model)
+    if isinstance(pretrained, str):
+        first = trees.by_path(pretrained_weights.load(pretrained).fitting(like))
+        return dataclasses.replace(model, pretrained=first)
+    wanted = trees.by_path(like)
+    if not pretrained.keeps_head and "num_classes" in arguments_of(factory.code):
+        other = trees.by_path(_shapes(_build(factory, classes + 1, shape, dtype, width, None)))
+        wanted = {name: leaf for name, leaf in wanted.items() if other[name].shape == leaf.shape}
+    return dataclasses.replace(
+        model, pretrained=fitted(pretrained.arrays, wanted, "train.init_from")
+    )
+
+
+def _shapes(model: Model) -> Weights:
+    return jax.eval_shape(lambda: model.init(jax.random.key(0)))
+
+
+def fitted(arrays: Mapping[str, Any], wanted: Mapping[str, Any], source: object) -> dict[str, Any]:
+    """The stored arrays at the wanted paths, which must have the wanted shapes."""
+    for name, leaf in wanted.items():
+        if name not in arrays or arrays[name].shape != leaf.shape:
+            raise InputError(f"{source} does not fit this model: it has no {name} of {leaf.shape}.")
+    return {name: arrays[name] for name in wanted}

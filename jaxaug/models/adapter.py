@@ -43,8 +43,8 @@ class Model:
     ]
     num_classes: int
     parameters: int
-    pretrained: Weights | None = None
-    """Arrays that take the place of some of `init`'s."""
+    pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Arrays, by path, that take the place of some of `init`'s."""
 
 
 def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **extra: Any) -> Model:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from jaxaug.backend import from_stored, take
+from jaxaug._xla import from_stored, gather
 from jaxaug.spec.policy import Sampling
 from jaxaug.spec.units import MAX_SIDE
 
@@ -82,8 +82,8 @@ def rotate(degrees: Array, height: int, width: int) -> Affine:
     """
     nearest = jnp.round(degrees)
     index = jnp.mod(nearest, 360).astype(jnp.int32)
-    cos, sin = take(jnp.asarray(_CIRCLE_WHOLE), index)
-    cos_rest, sin_rest = take(jnp.asarray(_CIRCLE_REST), index)
+    cos, sin = gather(jnp.asarray(_CIRCLE_WHOLE), index)
+    cos_rest, sin_rest = gather(jnp.asarray(_CIRCLE_REST), index)
     small = (degrees - nearest) * np.float32(np.pi / 180)
     sine, versine = small - small**3 / 6, small**2 / 2 - small**4 / 24
     full_cos, full_sin = cos + cos_rest, sin + sin_rest
@@ -124,7 +124,7 @@ def _nearest(image: Array, matrix: Affine, fill: Array) -> Array:
     x, y = (_coordinates(row, height, width) >> 16 for row in matrix.whole)
     index = jnp.where(_inside(x, y, height, width), y * width + x, height * width)
     pixels = jnp.concatenate([image.reshape(-1, channels), fill[None]])
-    return from_stored(take, image, pixels, index)
+    return from_stored(gather, image, pixels, index)
 
 
 def _linear(v: list[Array], t: Array) -> Array:
@@ -164,7 +164,7 @@ def _interpolated(
     def sample(padded: Array, first: Array, tx: Array, ty: Array, inside: Array) -> Array:
         def line(dy: int) -> Array:
             row = first + dy * (width + 4)
-            return kernel([take(padded, row + dx).astype(jnp.float32) for dx in taps], tx)
+            return kernel([gather(padded, row + dx).astype(jnp.float32) for dx in taps], tx)
 
         value = jnp.clip(kernel([line(dy) for dy in taps], ty), 0, 255).astype(image.dtype)
         return jnp.where(inside[..., None], value, fill)

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxaug.backend import from_stored, sums_before
-from jaxaug.convolutions import with_fast_convolutions
+from jaxaug._xla import barrier, from_stored, sums_before, with_fast_convolutions
 from jaxaug.ops import affine
 from jaxaug.ops.kinds import Blend, Draw, General, Image, Levels, Scalar, Tone, Warp, add, blend
 from jaxaug.spec import units
@@ -30,7 +29,7 @@ def _mean_grey(image: Image, wanted: object) -> Scalar:
 def _extremes(image: Image, wanted: object) -> tuple[Array, Array]:
     height, width, channels = image.shape
     rows = image.reshape(height, -1)  # Reducing whole rows first is 20 times faster on a CPU.
-    low, high = jax.lax.optimization_barrier((rows.min(axis=0), rows.max(axis=0)))
+    low, high = barrier((rows.min(axis=0), rows.max(axis=0)))
     low, high = low.reshape(width, channels).min(axis=0), high.reshape(width, channels).max(axis=0)
     return low.astype(jnp.int32), high.astype(jnp.int32)
 

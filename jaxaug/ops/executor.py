@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
-from jaxaug.backend import take
-from jaxaug.hardware import on_accelerator
+from jaxaug._xla import barrier, gather
+from jaxaug.devices.hardware import on_accelerator
 from jaxaug.ops import affine
 from jaxaug.ops.builtin import IDENTITY
 from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend, look_up
@@ -101,7 +101,7 @@ def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
     warps = {index: op for index, op in enumerate(ops) if isinstance(op, Warp)}
     others = list(dict.fromkeys(op for op in ops if not isinstance(op, Warp)))
     branch_of = [len(others) if isinstance(op, Warp) else others.index(op) for op in ops]
-    branches = take(jnp.array(branch_of, jnp.int32), jobs.op)
+    branches = gather(jnp.array(branch_of, jnp.int32), jobs.op)
     height, width = jobs.image.shape[1:3]
     choose = functools.partial(_matrix, warps, height, width)
     matrices = jax.vmap(jax.vmap(choose))(jobs.op, jobs.value) if warps else None
@@ -125,7 +125,7 @@ def _batched(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
         def run_slot(image: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, None]:
             op, value, seed = slot
             draw = Draw(value, seed, job.fill, sampling, job.partner)
-            return jax.lax.optimization_barrier(_without_branching(ops, op, image, draw)), None
+            return barrier(_without_branching(ops, op, image, draw)), None
 
         return jax.lax.scan(run_slot, job.image, (job.op, job.value, job.seed), unroll=2)[0]
 
@@ -141,7 +141,7 @@ def _without_branching(ops: tuple[Op, ...], drawn: Array, image: Image, draw: Dr
     result = image
     if warps := of_kind(Warp):
         matrix = _matrix(warps, image.shape[0], image.shape[1], drawn, draw.value)
-        result = affine.warp(result, jax.lax.optimization_barrier(matrix), draw.fill, draw.sampling)
+        result = affine.warp(result, barrier(matrix), draw.fill, draw.sampling)
     if tones := of_kind(Tone):
         tables = {i: op.table(image, draw.value, drawn == i) for i, op in tones.items()}
         result = look_up(_select(drawn, tables, jnp.arange(256, dtype=jnp.uint8)[:, None]), result)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8, UInt32
 
-from jaxaug.backend import from_stored, take
+from jaxaug._xla import from_stored, gather
 from jaxaug.ops import affine
 from jaxaug.spec.policy import Sampling
 
@@ -124,7 +124,7 @@ def look_up(table: UInt8[Array, "256 C"], image: Image) -> Image:
     channels = table.shape[1]
 
     def read(flat: Array) -> Array:
-        return take(
+        return gather(
             flat, image.astype(jnp.int32) * channels + jnp.arange(channels, dtype=jnp.int32)
         )
 
@@ -132,7 +132,7 @@ def look_up(table: UInt8[Array, "256 C"], image: Image) -> Image:
 
 
 def blend(base: Shaped[Array, "..."], image: Shaped[Array, "..."], factor: Scalar) -> Levels:
-    """Pillow's `Image.blend`: in float32, rounded down, and clipped to 0..255."""
+    """Pillow's `Image.blend` up to 13.0: in float32, rounded down, and clipped to 0..255."""
     base = base.astype(jnp.float32)
     # The bound changes no result. It keeps the compiler from fusing the product with the sum,
     # which rounds otherwise, and which it does in some programs and not in others.

@@ -16,6 +16,9 @@ from jaxaug.ops import images as image_types
 from jaxaug.spec import units
 from jaxaug.spec.policy import Fill, Sampling, rgb
 
+REGISTERED: dict[str, tuple[Any, ...]] = {}
+"""What each of the users' own ops was registered with."""
+
 
 def register(
     name: str, function: Callable[..., Array], *, random: bool = False, geometric: bool = False
@@ -41,6 +44,7 @@ def register(
         return result
 
     kinds.add(kinds.General(name, apply, geometric=geometric))
+    REGISTERED[name] = function, random, geometric
 
 
 def names() -> list[str]:

@@ -5,7 +5,7 @@ from its space.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack
 
 import msgspec
 
@@ -18,7 +18,7 @@ from jaxaug.spec.policy import Choice, Fill, PolicySpec, Sampling, Stage, Step
 from jaxaug.spec.space import Space
 
 
-class Look(TypedDict, total=False):
+class FillAndSampling(TypedDict, total=False):
     fill: Fill | None
     sampling: Sampling | None
 
@@ -36,7 +36,7 @@ def auto_augment(
     *,
     convention: str | Space = "torchvision",
     exclude: Ops = (),
-    **look: Unpack[Look],
+    **look: Unpack[FillAndSampling],
 ) -> Policy:
     """One of AutoAugment's published policies: "cifar10", "svhn" or "imagenet".
 
@@ -57,7 +57,7 @@ def rand_augment(
     convention: str | Space = "torchvision",
     probability: float | None = None,
     exclude: Ops = (),
-    **look: Unpack[Look],
+    **look: Unpack[FillAndSampling],
 ) -> Policy:
     """RandAugment: `num_ops` ops drawn with replacement, all at level `magnitude`.
 
@@ -82,7 +82,7 @@ def rand_augment_stage(
 
 
 def trivial_augment(
-    space: str | Space = "wide", *, exclude: Ops = (), **look: Unpack[Look]
+    space: str | Space = "wide", *, exclude: Ops = (), **look: Unpack[FillAndSampling]
 ) -> Policy:
     """TrivialAugment: one op at one level, both uniform, from "wide", "standard" or any space."""
     name = f"trivialaugment_{space}" if space in ("wide", "standard") else space
@@ -93,7 +93,11 @@ def trivial_augment(
 
 
 def uniform_augment(
-    space: str | Space = "autoaugment", *, num_ops: int = 2, exclude: Ops = (), **look: Unpack[Look]
+    space: str | Space = "autoaugment",
+    *,
+    num_ops: int = 2,
+    exclude: Ops = (),
+    **look: Unpack[FillAndSampling],
 ) -> Policy:
     """UniformAugment: each draw has a uniform op, probability and continuous magnitude.
 
@@ -104,11 +108,31 @@ def uniform_augment(
 
 
 def uniform(
-    space: str | Space = "ohl", *, num_ops: int = 2, exclude: Ops = (), **look: Unpack[Look]
+    space: str | Space = "ohl",
+    *,
+    num_ops: int = 2,
+    probability: float = 1.0,
+    prior: Literal["elements", "ops"] = "elements",
+    exclude: Ops = (),
+    **look: Unpack[FillAndSampling],
 ) -> Policy:
-    """`num_ops` elements, each drawn uniformly from every op of a space at every level."""
+    """`num_ops` elements, each drawn uniformly from every op of a space at every level.
+
+    Args:
+        probability: The chance that a drawn element is applied.
+        prior: With "ops", every op is equally likely, however many levels it has.
+    """
     table = spaces.get(space).without(exclude)
-    return _build(table, [Choice((step,)) for step in table.elements()], num_ops, look)
+    by_op = lookup({"elements": False, "ops": True}, prior, "prior")
+    choices = [
+        Choice(
+            (msgspec.structs.replace(step, probability=probability),),
+            1 / len(steps) if by_op else 1.0,
+        )
+        for steps in (scale.elements() for scale in table.scales)
+        for step in steps
+    ]
+    return _build(table, choices, num_ops, look)
 
 
 def ordered_pairs(
@@ -123,7 +147,7 @@ def ordered_pairs(
 
 
 def from_choices(
-    choices: Iterable[Choice | Sequence[Step]], *, draws: int = 1, **look: Unpack[Look]
+    choices: Iterable[Choice | Sequence[Step]], *, draws: int = 1, **look: Unpack[FillAndSampling]
 ) -> Policy:
     """A policy written by hand. A plain sequence of steps is a choice of weight 1."""
     rows = tuple(c if isinstance(c, Choice) else Choice(tuple(c)) for c in choices)
@@ -165,7 +189,7 @@ def _convention(family: str, convention: str | Space, others: tuple[str, ...]) -
     return spaces.get(lookup(named, convention, "convention"))
 
 
-def _build(space: Space, choices: list[Choice], draws: int, look: Look) -> Policy:
+def _build(space: Space, choices: list[Choice], draws: int, look: FillAndSampling) -> Policy:
     draws = schema.parse(draws, schema.Natural, "num_ops")
     return _single(space.describe(Stage(tuple(choices), draws), **look))
 

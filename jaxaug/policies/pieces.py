@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Shaped
 
-from jaxaug.hardware import on_accelerator
+from jaxaug.devices.hardware import on_accelerator
 from jaxaug.ops.executor import Form, Plan, execute
 from jaxaug.ops.images import on_uint8_batch
 

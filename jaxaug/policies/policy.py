@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxaug import files
-from jaxaug.backend import rank, take
+from jaxaug._xla import gather, rank
 from jaxaug.errors import lookup
 from jaxaug.ops import kinds
 from jaxaug.ops.executor import Plan
@@ -99,14 +99,14 @@ class Policy(_Exportable):
     def _plan(self, bits: Array, choices: Array, height: int, width: int) -> Plan:
         coins, positions, seeds = jnp.split(bits[..., 1:], 3, axis=-1)
         table = jnp.stack([field.astype(jnp.float32) for field in self.steps], axis=1)
-        step = Steps(*jnp.moveaxis(take(table, choices), 2, 0))  # One gather compiles faster.
+        step = Steps(*jnp.moveaxis(gather(table, choices), 2, 0))  # One gather compiles faster.
 
         in_use = jnp.arange(self.max_draws)[:, None] < self.draws
         op = jnp.where(in_use & (_unit_interval(coins) < step.probability), step.op, 0)
         op = op.astype(jnp.int32)
         magnitude = step.low + (step.high - step.low) * _unit_interval(positions)
         sides = jnp.array([units.side_length(o.name, height, width) for o in self.ops], jnp.float32)
-        magnitude *= jnp.where(step.unit > 0, take(sides, op), 1)
+        magnitude *= jnp.where(step.unit > 0, gather(sides, op), 1)
         truncated = jnp.trunc(magnitude + jnp.sign(magnitude) * units.TRUNCATION_SLACK)
         magnitude = jnp.where(step.unit == 2, truncated, magnitude)
         flipped = (step.sign > 0) & (coins & 1 == 1)

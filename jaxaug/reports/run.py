@@ -1,17 +1,14 @@
 """The report of one run."""
 
 import contextlib
-import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from jaxaug import spaces
 from jaxaug.errors import InputError
 from jaxaug.pillow import Transform
-from jaxaug.reports import mistakes, run_figures
+from jaxaug.reports import mistakes, run_figures, searches
 from jaxaug.reports.cells import value_text
 from jaxaug.reports.page import Gallery, Page, Sample, styled
 from jaxaug.reports.tables import Column, Table
@@ -23,55 +20,53 @@ from jaxaug.spec import policy_file, units
 from jaxaug.spec.policy import PolicySpec
 
 DRAWS = 7
-FAVOURED, AVOIDED = 1.25, 0.5
-"""The ratios of an op's final share to its first at which the page names it."""
 _MOST_LISTED = 200
+_CAUTION = "One run cannot say whether the search helped. A sweep runs it beside its controls."
 _SECTIONS = ("data", "model", "train", "search", "policy")
 
 
 def write(directory: RunDirectory, export: bool, spec: PolicySpec | None) -> None:
-    directory.stored_config()  # Refuses what is not a run, or is of a newer format.
-    config, lines = read_json(directory.config), directory.metrics.read()
+    config, lines, history = (
+        directory.read_config(),
+        directory.metrics.read(),
+        directory.history.read(),
+    )
     facts = read_json(directory.data) if directory.data.exists() else {}
     result = Result.read(directory.result) if directory.result.exists() else None
-    history = directory.history.read()
-    spec = spec or _policy(directory, config["search"], history)
+    own, start = searches.module_of(config), None
+    spec = spec or _policy(directory, config, history)
+    if (
+        spec
+        and history
+        and history[0]["from"] == 0
+        and len(history[0]["weights"]) == len(spec.stages[0].choices)
+    ):
+        start = spec.reweighted([history[0]["weights"]], [1.0]).op_shares()
+
     page = Page(f"Run {directory.path.resolve().name}", _summary(config, result, len(lines)))
-    page.caveats = _caveats(result, facts)
+    page.caveats, page.findings = _caveats(result, facts), [*(result.findings if result else ())]
     if result and directory.scorecard.exists():
         mistakes.add_to(page, Scorecard.read(directory.scorecard))
     with styled():
-        retraining = [line for line in lines if "stage" in line]
-        first = run_figures.curves(lines[: len(lines) - len(retraining)], bool(retraining))
-        final = run_figures.curves(retraining, of_children=False)
-        page.parts += filter(None, [_grid(lines), first, run_figures.rewards(lines), final])
-        start = None
-        if spec and lines and config["search"]["name"] == "ohl":
-            count, choices = len(lines[0]["marginals"]), spec.stages[0].choices
-            ops = [choice.steps[1].op for choice in choices[:count]]
-            weights = np.reshape([choice.weight for choice in choices], (count, count))
-            page.parts += [run_figures.heat_map(ops, weights), run_figures.marginals(ops, lines)]
-        if spec and history and history[0]["from"] == 0:
-            start = spec.reweighted([history[0]["weights"]], [1.0]).op_shares()
+        page.parts += run_figures.of_log(lines)
+        if own:
+            own.add_to(page, config, lines, spec, start)
         if spec:
-            page.parts.append(_shares(spec.op_shares(), start))
-            page.findings = _findings(config["search"], spec.op_shares(), start)
-            page.parts += filter(None, [_samples(directory, spec)])
+            page.parts += filter(
+                None, [_shares(spec.op_shares(), start), _samples(directory, spec)]
+            )
+            page.findings += [_CAUTION] * config["report"]["learns"]
         page.details += [*(_data(facts) if facts else []), _fields(config)]
         page.write(directory.report)
         if export:
             page.export(directory.path, {".": lines})
 
 
-def _policy(directory: RunDirectory, search: Mapping[str, Any], history: list) -> PolicySpec | None:
-    """The final policy, or the last that OHL trained under, if its space is known here."""
-    if directory.policy.exists():
-        return policy_file.load(directory.policy)
-    if history and search["name"] == "ohl" and search["space"] in spaces.names():
-        space = spaces.get(search["space"]).without(search["exclude"])
-        pairs = space.ordered_pairs(search.get("strength", 1.0))
-        return pairs.reweighted([history[-1]["weights"]], [1.0])
-    return None
+def _policy(directory: RunDirectory, config: Any, history: list) -> PolicySpec | None:
+    """The final policy, or the last that an unfinished search trained under."""
+    if history and not directory.result.exists() and (choices := searches.choices(config)):
+        return choices.reweighted([history[-1]["weights"]], [1.0])
+    return policy_file.load(directory.policy) if directory.policy.exists() else None
 
 
 def _summary(config: Any, result: Result | None, rounds: int) -> list[str]:
@@ -79,7 +74,7 @@ def _summary(config: Any, result: Result | None, rounds: int) -> list[str]:
     method = f"the search {search['name']}" + (
         f" ({search['estimator']})" if "estimator" in search else ""
     )
-    if search["name"] == "none":
+    if not config["report"]["learns"]:
         method = "no policy" if policy == "none" else f"the fixed policy {policy}"
     model, source = config["model"]["name"], config["data"]["source"]
     what = f"The model {model} on {source}, with {method} and seed {config['seed']}."
@@ -99,42 +94,6 @@ def _caveats(result: Result | None, facts: Any) -> list[str]:
         return [*(result.caveats if result else []), lost]
     own = result.caveats if result and result.test_images else headline.of_data(facts)
     return [*own, *facts.get("notes", ())]
-
-
-def _findings(search: Any, shares: dict[str, float], start: dict[str, float] | None) -> list[str]:
-    if search["name"] == "none":
-        return []
-    caution = "One run cannot say whether the search helped. A sweep runs it beside its controls."
-    if (
-        not start
-        or search.get("estimator") != "per_image"
-        or not search["eta_theta"]
-        or search["shuffle_rewards"]
-    ):
-        return [caution]
-    ratios = {op: shares[op] / share for op, share in start.items() if op != "identity"}
-    ranked = sorted(ratios, key=ratios.__getitem__)
-    harm = ", ".join(op for op in ranked if ratios[op] < AVOIDED)
-    help_ = ", ".join(op for op in ranked[::-1] if ratios[op] > FAVOURED)
-    return [
-        f"These ops seem to help most on this data: {help_}."
-        if help_
-        else "No op stood out as helpful.",
-        f"These ops seem to harm or help least, and the search turned away from them: {harm}."
-        if harm
-        else "No op stood out as harmful.",
-        caution,
-    ]
-
-
-def _grid(lines: list[dict[str, Any]]) -> Table | None:
-    fields = ("num_ops", "magnitudes", "rewards")
-    own = (map(line.get, fields) for line in lines if "magnitudes" in line)
-    cells = [cell for columns in own for cell in zip(*columns, strict=True)]
-    cells.sort(key=lambda cell: math.inf if cell[2] is None else -cell[2])
-    columns = [Column("Ops, N", "d"), Column("Magnitude, M", "g"), Column("Reward", ".4f")]
-    note = "From the best cell, which is kept, to the worst. Of equals, the mildest is first."
-    return Table("grid", "RandAugment's grid", columns, cells, note) if cells else None
 
 
 def _shares(shares: dict[str, float], start: dict[str, float] | None) -> Table:
@@ -188,7 +147,9 @@ def _samples(directory: RunDirectory, spec: PolicySpec) -> Gallery | None:
                 transform.set_progress((column + 0.5) / DRAWS)
                 plan = transform.draw(image.height, image.width)
                 caption = "\n".join(units.caption(*step) for step in plan) or "identity"
-                rows[-1].append(Sample(thumbnail(transform.apply(image, plan)), caption))
+                rows[-1].append(
+                    Sample(thumbnail(np.asarray(transform.apply(image, plan))), caption)
+                )
         note = (
             "Training images under the policy, without the run's crop, flip and Cutout. A schedule "
             "runs from left to right."

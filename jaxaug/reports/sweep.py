@@ -59,7 +59,7 @@ def write(directory: SweepDirectory) -> SweepSummary:
         cells = analysis.gather(records)
         verdicts, groups = analysis.verdicts(cells), analysis.groups(cells)
         chosen = [analysis.chosen([c for c in own if c.arm == SEARCH]) for own in groups.values()]
-        runs, table = _runs(records), _cells(cells, chosen)
+        runs, table = runs_table(records), _cells(cells, chosen)
         files.write_text(directory.results, runs.csv())
 
         page = Page(f"Sweep {directory.path.resolve().name}", [_progress(records)])
@@ -76,7 +76,7 @@ def write(directory: SweepDirectory) -> SweepSummary:
         folders = map(directory.run, manifest.runs)
         page.export(directory.path, {run.path.name: run.metrics.read() for run in folders})
     lines = [page.summary[0], *page.findings, *page.caveats]
-    return SweepSummary(_dicts(runs), _dicts(table), verdicts, lines)
+    return SweepSummary(runs.dicts(), table.dicts(), verdicts, lines)
 
 
 def _progress(records: Sequence[RunRecord]) -> str:
@@ -152,7 +152,7 @@ def _verdicts(verdicts: Sequence[Verdict]) -> Table:
     return Table("verdicts", "Comparisons", [*columns, Column("±", ".2f"), Column("Finding")], rows)
 
 
-def _runs(records: Sequence[RunRecord]) -> Table:
+def runs_table(records: Sequence[RunRecord]) -> Table:
     axes = sorted({axis for record in records for axis in record.entry.values})
     columns = [
         Column("run"),
@@ -161,13 +161,16 @@ def _runs(records: Sequence[RunRecord]) -> Table:
         Column("seed", "d"),
         Column("status"),
     ]
-    columns += [*(Column(*figure) for figure in _FIGURES.items()), Column("failure")]
+    columns += [*(Column(*figure) for figure in _FIGURES.items())]
+    own = list(dict.fromkeys(n for r in records if r.result for n in r.result.test_metrics))
+    columns += [*(Column(f"test_{name}", ".4g") for name in own), Column("failure")]
     rows = [
         [
             *(record.entry.name, record.entry.arm),
             *(_scalar(record.entry.values.get(axis)) for axis in axes),
             *(record.entry.seed, record.status),
             *(record.result and record.result[figure] for figure in _FIGURES),
+            *(record.result and record.result.test_metrics.get(name) for name in own),
             record.failure,
         ]
         for record in records
@@ -181,7 +184,3 @@ def _scalar(value: Any) -> Any:
 
 def _percent(share: float | None) -> float | None:
     return 100 * share if share is not None and math.isfinite(share) else None
-
-
-def _dicts(table: Table) -> list[dict[str, Any]]:
-    return [{c.title: x for c, x in zip(table.columns, row, strict=True)} for row in table.rows]

@@ -43,6 +43,10 @@ class Table(NamedTuple):
         body = [[_shown(x, c) for x, c in zip(row, self.columns, strict=True)] for row in self.rows]
         return [[column.title for column in self.columns], *body]
 
+    def dicts(self) -> list[dict[str, Any]]:
+        """A dict for each row, which `pandas.DataFrame` takes as it is."""
+        return [{c.title: x for c, x in zip(self.columns, row, strict=True)} for row in self.rows]
+
     def csv(self) -> str:
         return "".join(map(csv_line, ([column.title for column in self.columns], *self.rows)))
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxaug import cluster, trees
+from jaxaug import trees
+from jaxaug.devices import cluster
 from jaxaug.errors import RunError
 
 
@@ -25,8 +27,8 @@ class Checkpoints:
     Orbax does not notice every changed bit, so a checksum of the arrays is stored beside them.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self._folder, self._read_only = folder.resolve(), read_only
         self._in_use = cluster.as_first(folder.exists())
 
     @property
@@ -36,9 +38,13 @@ class Checkpoints:
     @functools.cached_property
     def _manager(self) -> Any:
         options = _orbax().CheckpointManagerOptions(
-            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+            max_to_keep=1,
+            cleanup_tmp_directories=not self._read_only,
+            enable_async_checkpointing=False,
+            create=not self._read_only,
         )
-        return _orbax().CheckpointManager(self._folder, options=options)
+        handler = _orbax().StandardCheckpointHandler()
+        return _orbax().CheckpointManager(self._folder, options=options, item_handlers=handler)
 
     def save(self, checkpoint: Checkpoint) -> None:
         if checkpoint.rounds > self.latest:
@@ -55,18 +61,7 @@ class Checkpoints:
         """The stored state, placed on devices as `fresh` is. With none stored, `fresh` itself."""
         if not self.latest:
             return Checkpoint(0, 0.0, fresh)
-        wanted = _orbax().args.StandardRestore(_flat(fresh, 0))
-        try:
-            arrays = self._manager.restore(self.latest, args=wanted)
-            found = _checksum(self.latest, arrays)
-            stored = self._manager.metadata(self.latest).custom_metadata or {}
-            if stored.get("crc32", found) != found:  # Runs before 0.3.0 stored none.
-                raise ValueError("Its checksum differs.")
-        except Exception as error:  # Orbax's layers raise many kinds.
-            raise RunError(
-                f"The checkpoint in {self._folder} is damaged, or is of another model. "
-                "Put back a good copy, or delete that folder to train from the start."
-            ) from error
+        arrays = self.read(_flat(fresh, 0))
         stored = trees.from_paths(arrays["state"], fresh)
         state = jax.tree.map(
             lambda x, like: _placed(x, like) if isinstance(like, jax.Array) else x,
@@ -74,6 +69,26 @@ class Checkpoints:
             fresh,
         )
         return Checkpoint(self.latest, float(arrays["seconds"]), state)
+
+    def read(self, like: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The `seconds` and the `state`, whose NumPy arrays are named by path."""
+        try:
+            metadata = self._manager.metadata(self.latest)
+            expected = (metadata.custom_metadata or {}).get("crc32")
+            if like is None:
+                stored = self._manager.item_metadata(self.latest).tree
+                like = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), stored)
+            name = str if expected is not None else _name_before_0_3
+            wanted = like | {"state": {name(path): x for path, x in like["state"].items()}}
+            arrays = self._manager.restore(self.latest, args=_orbax().args.StandardRestore(wanted))
+            if expected not in (None, _checksum(self.latest, arrays)):
+                raise ValueError("Its checksum differs.")
+        except Exception as error:  # Orbax's layers raise many kinds.
+            raise RunError(
+                f"The checkpoint in {self._folder} is damaged, or is of another model. "
+                "Put back a good copy, or delete that folder to train from the start."
+            ) from error
+        return arrays | {"state": {path: arrays["state"][name(path)] for path in like["state"]}}
 
     def close(self) -> None:
         if self._in_use:
@@ -83,6 +98,11 @@ class Checkpoints:
 def _orbax() -> Any:
     """Importing it takes half a second, which a new run's first step need not wait for."""
     return importlib.import_module("orbax.checkpoint")
+
+
+def _name_before_0_3(path: str) -> str:
+    """Such a checkpoint has no checksum, and θ's state lies directly beside the weights."""
+    return re.sub(r"^ohl/(optimizer/)?(?(1)1/)", r"\1", path)
 
 
 def _checksum(rounds: int, arrays: dict[str, Any]) -> int:

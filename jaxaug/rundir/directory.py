@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxaug import files
 from jaxaug.errors import InputError
 
@@ -78,10 +80,12 @@ class RunDirectory:
         return files.locked(self.path, wait=False)
 
     def stored_config(self) -> dict[str, Any]:
-        """The config of the run that is here, if one is. Someone else's files are refused.
+        """`read_config`, unless the run failed before its first checkpoint and can be replaced."""
+        stored, started = self.read_config(), steps_in(self.checkpoints)
+        return stored if started or self.result.exists() or self.weights.exists() else {}
 
-        A run that failed before its first checkpoint has nothing to lose, and does not count.
-        """
+    def read_config(self) -> dict[str, Any]:
+        """The config of the run that is here, if one is. Someone else's files are refused."""
         ours = [self.data, self.metrics.path, self.history.path, self.checkpoints, self.retraining]
         ours += [self.weights, self.policy, self.schedule, self.result, self.examples]
         ours += [self.digests, self.scorecard, self.report, self.path / "report"]
@@ -101,11 +105,14 @@ class RunDirectory:
                 f"{self.config}: run_format is {stored['run_format']!r}, and this jaxaug reads "
                 f"1 to {VERSION}; upgrade to open it."
             )
-        stored.setdefault("earlier_rules", stored["run_format"] < 3)
-        if stored["run_format"] == 1:
-            stored["automatic"] += _ONCE_CONSTANT
-        started = bool(steps_in(self.checkpoints))
-        return stored if started or self.result.exists() or self.weights.exists() else {}
+        return _upgraded(stored)
+
+    def read_digests(self) -> np.ndarray | None:
+        """Of the images that the run trained or chose on, sorted. Runs before 0.3.0 have none."""
+        try:
+            return np.load(self.digests)
+        except (OSError, EOFError, ValueError):
+            return None
 
     def store_config(self, config: dict[str, Any]) -> None:
         write_json(self.config, {"run_format": VERSION, **config})
@@ -114,6 +121,17 @@ class RunDirectory:
         """Drops the lines past a checkpoint. Those rounds run again, and write the same lines."""
         self.metrics.rewind(rounds)
         self.history.rewind(rounds)
+
+
+def _upgraded(config: dict[str, Any]) -> dict[str, Any]:
+    """Adds what an earlier version of `config.json` left unsaid."""
+    if config["run_format"] == 1:
+        config["automatic"] += _ONCE_CONSTANT
+    if config["run_format"] < 3:
+        name, estimator = config["search"]["name"], config["search"].get("estimator")
+        report = {"parts": name, "learns": name != "none", "ranks_ops": estimator == "per_image"}
+        config |= {"earlier_rules": True, "report": report}
+    return config
 
 
 def steps_in(checkpoints: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """`result.json`, whose presence marks a run as finished."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,10 @@ class Result:
     skipped: int | None = None
     caveats: list[str] = dataclasses.field(default_factory=list)
     """Whatever qualifies `test_accuracy`, in sentences."""
+    test_metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
+    """Each of `train.metrics`, on the test split."""
+    findings: list[str] = dataclasses.field(default_factory=list)
+    """What the search has to say for itself."""
 
     @classmethod
     def read(cls, path: Path) -> "Result":
@@ -67,6 +72,8 @@ class Result:
             self.test_balanced_accuracy if leads else None,
             self.test_top5_accuracy,
         )
+        for name, value in self.test_metrics.items():
+            figures += f", {name} {math.nan if value is None else value:.4g}"
         cost = f"{self.images_trained:,} images trained in {self.seconds:,.0f} s"
         return f"Test {figures}, after {cost}."
 

@@ -15,6 +15,7 @@ from jaxaug import files, schema
 from jaxaug.errors import InputError
 from jaxaug.rundir.directory import read_json
 from jaxaug.schema import Record
+from jaxaug.text import printable
 
 MISTAKES_KEPT = 12
 CLASSES_FOR_TOP_5 = 11
@@ -125,14 +126,14 @@ class Tally:
             if len(self._worst) < MISTAKES_KEPT or margins[row] > self._worst[-1][0]:
                 confidence = float(np.nan_to_num(np.exp(log_p[row].max())))
                 classes = int(labels[row]), int(predicted[row])
-                name = files.printable(name_of(row))
+                name = printable(name_of(row))
                 mistake = Mistake(name, *classes, confidence, thumbnail(images[row]))
                 self._worst.append((margins[row], mistake))
                 self._worst = sorted(self._worst, key=lambda pair: -pair[0])[:MISTAKES_KEPT]
 
     def scorecard(self) -> Scorecard:
         return Scorecard(
-            tuple(map(files.printable, self._class_names)),
+            tuple(map(printable, self._class_names)),
             tuple((*pair, count) for pair, count in sorted(self._confusions.items())),
             self._right_in_five,
             self._loss / len(self) if math.isfinite(self._loss) else None,
@@ -147,7 +148,7 @@ def wilson(right: int, images: int) -> tuple[float, float]:
     return max(middle - radius, 0.0), min(middle + radius, 1.0)
 
 
-def thumbnail(pixels: UInt8[np.ndarray, "H W C"] | Image.Image) -> bytes:
+def thumbnail(pixels: UInt8[np.ndarray, "H W C"]) -> bytes:
     """A PNG file of at most 128 px a side."""
     pixels = np.atleast_3d(pixels)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

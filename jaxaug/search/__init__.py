@@ -5,18 +5,26 @@ from typing import Any
 from jaxaug.errors import InputError, lookup
 from jaxaug.schema import Record
 from jaxaug.search.autoaugment import AutoAugment
-from jaxaug.search.base import Outcome, RoundRunner, Search, Task, Workload
 from jaxaug.search.children import ChildOptions, Children
 from jaxaug.search.fast_autoaugment import FastAutoAugment
 from jaxaug.search.ohl import Ohl
 from jaxaug.search.pba import Pba
 from jaxaug.search.plain import Plain
+from jaxaug.search.protocol import Control, Outcome, Search, Workload
 from jaxaug.search.randaugment import RandAugment
+from jaxaug.search.rounds import RoundRunner
+from jaxaug.search.task import Task
 
 __all__ = [
+    "AutoAugment",
     "ChildOptions",
     "Children",
+    "Control",
+    "FastAutoAugment",
+    "Ohl",
     "Outcome",
+    "Pba",
+    "RandAugment",
     "Record",
     "RoundRunner",
     "Search",
@@ -27,7 +35,10 @@ __all__ = [
     "register",
 ]
 
-_BUILT_IN: dict[str, Any] = {
+DEFAULT = "ohl"
+"""The search of a config that names none. Its `when_named` does not apply then."""
+
+_BUILT_IN: dict[str, type[Search]] = {
     "none": Plain,
     "ohl": Ohl,
     "autoaugment": AutoAugment,
@@ -38,11 +49,17 @@ _BUILT_IN: dict[str, Any] = {
 _REGISTERED: dict[str, type[Search]] = {}
 
 
-def register(name: str, search: type[Search]) -> None:
+def register(name: str, search: type[Any]) -> None:
     """Adds a search for `config.search.name`. Its `Options` become fields of `config.search`."""
     if name in _BUILT_IN:
         raise InputError(f"The search {name!r} is built in; give yours another name.")
+    if not issubclass(search, Search):
+        search = type(search.__name__, (search, Search), {"__module__": search.__module__})
     _REGISTERED[name] = search
+
+
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN
 
 
 def get(name: str) -> type[Search]:

@@ -8,10 +8,17 @@ from jaxtyping import Float, Int
 
 from jaxaug.schema import Count, NonNegative, Positive
 from jaxaug.search import sub_policies
-from jaxaug.search.base import Metrics, Outcome, Replicas, Task, Trials
 from jaxaug.search.children import ChildOptions, Children, ranked
 from jaxaug.search.optimizers.controller import Controller, ControllerState
-from jaxaug.search.population import Reward
+from jaxaug.search.protocol import (
+    Metrics,
+    Outcome,
+    Replicas,
+    Reward,
+    Search,
+    Trials,
+)
+from jaxaug.search.task import Task
 
 PROBABILITIES, LEVELS = 11, 10
 
@@ -23,7 +30,7 @@ class AutoAugmentState(NamedTuple):
     """NaN for a child that diverged or is yet to be trained."""
 
 
-class AutoAugment:
+class AutoAugment(Search):
     """A round samples N policies, trains a child under each, and updates the controller."""
 
     class Options(ChildOptions, frozen=True):

@@ -15,8 +15,10 @@ from jaxaug.errors import InputError
 from jaxaug.learner import Scores, TrainState
 from jaxaug.policies import Candidates
 from jaxaug.schema import Count, NonNegative, Positive, Record
-from jaxaug.search.base import Metrics, RoundRunner, Task, Workload
-from jaxaug.search.population import Population, Reward, healthy, rewards_of
+from jaxaug.search.population import Population
+from jaxaug.search.protocol import Metrics, Reward, Workload
+from jaxaug.search.rounds import RoundRunner
+from jaxaug.search.task import Task
 from jaxaug.spec.policy import Stage
 
 Results = tuple[Bool[Array, " N"], Float[Array, " N"], Scores]
@@ -42,7 +44,11 @@ class ChildOptions(Record, frozen=True):
 
 def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
     """The task of a child that trains on `share` of the child images. A round is an epoch."""
-    classes, recipe, train = task.learner.model.num_classes, task.learner.recipe, task.train
+    classes, optimization, train = (
+        task.learner.model.num_classes,
+        task.learner.optimization,
+        task.train,
+    )
     if options.child_images and options.child_images < len(train):
         if options.child_images < classes:
             raise InputError(f"search.child_images must be at least {classes}, one for each class.")
@@ -54,13 +60,13 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
     epochs = options.child_epochs or task.total_steps / (len(task.train) // task.batch_size)
     steps = max(1, round(epochs * (size // batch)))
     decay = options.child_weight_decay
-    recipe = dataclasses.replace(
-        recipe,
-        learning_rate=options.child_learning_rate or recipe.learning_rate,
-        weight_decay=recipe.weight_decay if decay is None else decay,
-        warmup_steps=recipe.warmup_steps * steps / task.total_steps,
+    optimization = dataclasses.replace(
+        optimization,
+        learning_rate=options.child_learning_rate or optimization.learning_rate,
+        weight_decay=optimization.weight_decay if decay is None else decay,
+        warmup_steps=optimization.warmup_steps * steps / task.total_steps,
         total_steps=steps,
-        parts=math.gcd(recipe.parts, batch),
+        parts=math.gcd(optimization.parts, batch),
     )
     child = dataclasses.replace(
         task.architecture, width=options.child_width or task.architecture.width
@@ -72,7 +78,7 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
     model = child.build(classes, train.images.shape[1:])
     return dataclasses.replace(
         task,
-        learner=dataclasses.replace(task.learner, recipe=recipe, model=model),
+        learner=dataclasses.replace(task.learner, optimization=optimization, model=model),
         architecture=child,
         train=train,
         batch_size=batch,
@@ -86,9 +92,9 @@ class Children:
 
     def __init__(self, task: Task, options: ChildOptions, count: int, reward: Reward) -> None:
         task.require_validation()
-        child = child_task(task, options)
+        child = child_task(task, options).rewarding(reward)
         whole = dataclasses.replace(child, steps_per_round=child.total_steps)
-        self.runner, self.space, self._reward = RoundRunner(whole, count), options.table(), reward
+        self.runner, self.space = RoundRunner(whole, count), options.table()
 
     def score(self, stages: Sequence[Stage], max_draws: int = 1) -> tuple[np.ndarray, Metrics]:
         """Trains a child under each stage, and returns them `judged`."""
@@ -96,7 +102,7 @@ class Children:
         spare = [stages[-1]] * (runner.placement.count - len(stages))
         candidates = runner.placement.put(Candidates.of(self.space, [*stages, *spare], max_draws))
         results = runner.run(_train_children, 0, candidates, self._fresh)
-        return judged(jax.tree.map(lambda x: np.asarray(x)[: len(stages)], results), self._reward)
+        return judged(jax.tree.map(lambda x: np.asarray(x)[: len(stages)], results))
 
     @functools.cached_property
     def _fresh(self) -> TrainState:
@@ -125,15 +131,15 @@ def train_and_score(
 ) -> tuple[TrainState, Results]:
     trained = population.train(states, candidates, train)
     scores = population.evaluate(trained.states.scored, val)
-    results = (healthy(trained, scores), trained.loss, scores)
+    results = (trained.healthy(scores), trained.loss, scores)
     return population.placement.everywhere((trained.states, results))
 
 
-def judged(results: Results, reward: Reward) -> tuple[np.ndarray, Metrics]:
+def judged(results: Results) -> tuple[np.ndarray, Metrics]:
     """Each child's reward, NaN if it diverged, and a log line."""
     fit, loss, scores = jax.device_get(results)
-    rewards = np.where(fit, rewards_of(scores, reward), np.nan).astype(np.float32)
-    return rewards, summary(rewards, loss, scores.accuracy)
+    rewards = np.where(fit, scores.reward, np.nan).astype(np.float32)
+    return rewards, summary(rewards, loss, scores)
 
 
 def ranked(rewards: Float[np.ndarray, " N"]) -> np.ndarray:
@@ -141,10 +147,11 @@ def ranked(rewards: Float[np.ndarray, " N"]) -> np.ndarray:
     return np.argsort(-rewards, kind="stable")[: np.isfinite(rewards).sum()]
 
 
-def summary(rewards: np.ndarray, loss: np.ndarray, accuracy: np.ndarray) -> Metrics:
+def summary(rewards: np.ndarray, loss: np.ndarray, scores: Scores) -> Metrics:
     """Every child's reward, and the best child's figures."""
     if not len(order := ranked(rewards)):
         return {"diverged": True}
     best = order[0]
-    figures = {"train_loss": loss[best], "val_accuracy": accuracy[best]}
+    figures = {"train_loss": loss[best], "val_accuracy": scores.accuracy[best]}
+    figures |= {f"val_{name}": each[best] for name, each in (scores.metrics or {}).items()}
     return figures | {"rewards": rewards, "best_replica": best}

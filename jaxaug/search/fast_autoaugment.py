@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import msgspec
@@ -17,10 +17,20 @@ from jaxaug.errors import InputError
 from jaxaug.learner import TrainState
 from jaxaug.schema import Count
 from jaxaug.search import sub_policies
-from jaxaug.search.base import Metrics, Outcome, Replicas, RoundRunner, Task, Trials, Workload
 from jaxaug.search.children import ChildOptions, child_task, ranked
 from jaxaug.search.optimizers.tpe import Tpe
-from jaxaug.search.population import Population, healthy
+from jaxaug.search.population import Population
+from jaxaug.search.protocol import (
+    Metrics,
+    Outcome,
+    Replicas,
+    Reward,
+    Search,
+    Trials,
+    Workload,
+)
+from jaxaug.search.rounds import RoundRunner
+from jaxaug.search.task import Task
 
 MOST_TRIALS = 1_000_000
 
@@ -39,13 +49,14 @@ class _Folds(RoundRunner):
         seeds = np.random.RandomState(task.seed).randint(2**31, size=count)
         orders = np.stack([stratified_order(task.train.labels, seed, spare=0) for seed in seeds])
         self.trained, self.held = np.split(orders, [int(share * len(task.train))], axis=1)
+        self.scored_images = self.held.shape[1]
 
     def chunks(self, index: int) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
         train = self.train.training(self.task.seed, *self.task.span(index), self.trained)
         return train, self.train.evaluation(self.held)
 
 
-class FastAutoAugment:
+class FastAutoAugment(Search):
     """The first rounds train the K folds' models. Each later round is a trial for every fold."""
 
     class Options(ChildOptions, frozen=True):
@@ -54,7 +65,8 @@ class FastAutoAugment:
         repeats: Count = 2
         trials: Trials = 200
         keep: Count = 10
-        objective: Literal["loss", "any_of_five"] = "loss"
+        objective: Reward = "loss"
+        """Or "any_of_five", or any other reward."""
 
         def __post_init__(self) -> None:
             if self.folds * self.repeats * self.trials > MOST_TRIALS:
@@ -62,13 +74,14 @@ class FastAutoAugment:
 
     def __init__(self, task: Task, options: Options) -> None:
         self._options, self._space = options, options.table()
-        child = child_task(task, options, options.train_share)
+        self._tries = 5 if options.objective == "any_of_five" else 1
+        reward = "accuracy" if self._tries > 1 else options.objective
+        child = child_task(task, options, options.train_share).rewarding(reward)
         # An epoch of a fold is short, and scoring D_A after each would cost a fifth as much again.
         steps = max(child.steps_per_round, -(-child.total_steps // 10))
         self._task = dataclasses.replace(child, val=None, steps_per_round=min(steps, 1000))
         self._folds = _Folds(self._task, options.folds, options.train_share)
         self._scorer = _scorer(self._folds)
-        self._tries = 5 if options.objective == "any_of_five" else 1
         self._samplers = [Tpe(sizes(len(self._space.scales))) for _ in range(options.folds)]
         trials = options.repeats * options.trials
         self.rounds = self._task.rounds + trials
@@ -103,8 +116,7 @@ class FastAutoAugment:
             points[:, repeat, trial + 1] = self._proposals(state, repeat, trial + 1)
 
         scores = jax.device_get(scores)
-        own = -scores.loss if self._options.objective == "loss" else scores.accuracy
-        rewards[:, repeat, trial] = np.where(np.isfinite(scores.loss), own, np.nan)
+        rewards[:, repeat, trial] = np.where(np.isfinite(scores.loss), scores.reward, np.nan)
         metrics = {"stage": "trials", "rewards": rewards[:, repeat, trial].astype(np.float32)}
         return FastState(state.models, points, rewards), metrics
 
@@ -119,7 +131,9 @@ class FastAutoAugment:
         kept = [state.points[s][ranked(state.rewards[s])[: self._options.keep]] for s in studies]
         return Outcome(sub_policies.concatenated(self._space, np.concatenate(kept)))
 
-    def policy_so_far(self, state: FastState, rounds: int) -> Any:
+    def policy_so_far(
+        self, state: FastState, rounds: int
+    ) -> policies.Policy | policies.Schedule | None:
         """There is none while the folds' models are still training."""
         return self.export(state).policy if np.isfinite(state.rewards).any() else None
 
@@ -136,7 +150,9 @@ def _scorer(folds: _Folds) -> RoundRunner:
     usual, whole = folds.placement, folds.task.place(1)
     if whole.split <= usual.split * usual.count / -(-usual.count // usual.groups):
         return folds
-    return RoundRunner(folds.task, usual.count, dataclasses.replace(whole, count=usual.count))
+    runner = RoundRunner(folds.task, usual.count, dataclasses.replace(whole, count=usual.count))
+    runner.scored_images = folds.scored_images
+    return runner
 
 
 def sizes(ops: int) -> tuple[int | None, ...]:
@@ -152,10 +168,11 @@ def _train_folds(
 ) -> tuple[TrainState, Metrics]:
     trained = population.train(models, policy, train)
     scores = population.evaluate(trained.states.scored, held)
-    fit = healthy(trained, scores)
+    fit = trained.healthy(scores)
     metrics = {
         "train_loss": trained.loss.mean(where=fit),
         "val_accuracy": scores.accuracy.mean(where=fit),
         "diverged": ~fit.any(),
     }
+    metrics |= {f"val_{name}": x.mean(where=fit) for name, x in (scores.metrics or {}).items()}
     return population.placement.everywhere((trained.states, metrics))

@@ -1,182 +1,213 @@
-"""OHL-Auto-Aug (Lin et al., arXiv 1905.07373). docs/ohl.md maps its equations to functions."""
+"""OHL as a search: the options of `config.search`, its data, its controls and its report.
+
+The algorithm is in `jaxaug/ohl/`.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
-import jax
-import jax.flatten_util
-import jax.numpy as jnp
+import msgspec
 import optax
-from jaxtyping import Array, Float
 
-from jaxaug import policies, spaces
+from jaxaug import ohl, usercode
 from jaxaug.data.feed import Chunk
-from jaxaug.learner import Scores, TrainState
-from jaxaug.replicas import broadcast, take
-from jaxaug.search import per_image, reinforce
-from jaxaug.search.base import CompiledSearch, Metrics, Outcome, RoundRunner, Task
-from jaxaug.search.ohl_options import Estimator, OhlOptions, ThetaOptimizer
-from jaxaug.search.population import (
-    Population,
-    Reward,
-    Stream,
-    Trained,
-    healthy,
-    rewards_of,
-    validation_metrics,
-)
-from jaxaug.search.theta import Distribution, Theta
-from jaxaug.trees import static
+from jaxaug.errors import InputError, lookup
+from jaxaug.ohl.factories import ESTIMATORS, RuleOptions, Share
+from jaxaug.ohl.paper import Baseline, Shared, ohl_round
+from jaxaug.schema import NonNegative, Positive
+from jaxaug.search.protocol import Control, Outcome, Replicas, Reward, Workload
+from jaxaug.search.rounds import CompiledSearch, RoundRunner
+from jaxaug.search.task import Task
+from jaxaug.usercode.optimizers import with_plain_state
+
+# η_θ scales their steps. Adam's moments are of the reward's gradient, as checkpoints hold them.
+_OPTIMIZERS = {
+    "adam": optax.chain(optax.scale(-1.0), optax.scale_by_adam(0.5, 0.999)),
+    "sgd": optax.sgd(1.0),
+}
+_FOR_THE_ESTIMATOR = ("baseline", "probe_share", "sigma")
 
 
-class OhlState(NamedTuple):
-    shared: TrainState
-    theta: Theta
-    optimizer: optax.OptState
-    average_reward: Float[Array, ""]
+class OhlOptions(RuleOptions, frozen=True):
+    """One that is `None` follows from the estimator. docs/ohl.md explains them."""
+
+    estimator: str | None = None
+    eta_theta: NonNegative = 0.05
+    num_replicas: Replicas | None = None
+    optimizer: str = "adam"
+    reward: Reward | None = None
+    space: str | None = None
+    exclude: str | tuple[str, ...] = ()
+    baseline: Baseline = "mean"
+    probe_share: Share = 0.25
+    sigma: Positive = 0.5
+    shuffle_rewards: bool = False
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """How θ becomes a policy, and how rewards move it."""
-
-    distribution: Distribution
-    eta_theta: float
-    kl_weight: float
-    sigma: float
-    shuffle_rewards: bool
-    estimator: Estimator = static()
-    baseline: reinforce.Baseline = static()
-    optimizer: ThetaOptimizer = static()
-    reward: Reward = static()
-
-    def policy(self, theta: Theta) -> policies.Policy:
-        return self.distribution.policy(theta)
-
-    def direction(self) -> optax.GradientTransformation:
-        return optax.scale_by_adam(0.5, 0.999) if self.optimizer == "adam" else optax.identity()
+def _uniform(options: OhlOptions) -> dict[str, Any]:
+    """The policy that the search starts from, with nothing learned and no replica chosen."""
+    own = {"space": options.space, "exclude": options.exclude or None}
+    own |= {"probability": options.strength} if options.strength != 1 else {}  # type: ignore[dict-item]
+    own |= {"prior": options.prior} if options.prior != "elements" else {}
+    return {"search.name": "none", "policy.name": "uniform"} | {
+        f"policy.{k}": v for k, v in own.items()
+    }
 
 
 class Ohl(CompiledSearch):
+    """A subclass that is registered under another name is the same method, with its controls."""
+
     Options = OhlOptions
+    when_named: ClassVar[Mapping[str, Any]] = {"estimator": "reinforce"}
+    values = ("eta_theta", "kl_weight", "shuffle_rewards", "strength", "prior")
+    controls: ClassVar[Mapping[str, Control]] = {
+        "eta_zero": Control("η_θ = 0", lambda _: {"search.eta_theta": 0.0}),
+        "uniform": Control(
+            "uniform policy", _uniform, follows=("space", "exclude", "strength", "prior")
+        ),
+        "shuffled_rewards": Control(
+            "shuffled rewards", lambda _: {"search.shuffle_rewards": True}, by_default=False
+        ),
+    }
 
     def __init__(self, task: Task, options: Any) -> None:
         task.require_validation()
-        space = spaces.get(options.space).without(options.exclude)
-        terms = tuple(options.terms.split("+"))
-        distribution = Distribution.over(
-            space, terms, options.link, options.prior, options.strength
+        estimator, (optimizer, scale) = _estimator(options), _optimizer(options)
+        shared = {name: getattr(options, name) for name in RuleOptions.__struct_fields__}
+        rule = ohl.rule(estimator, options.space, optimizer, exclude=options.exclude, **shared)
+        version = usercode.Pinned.of(type(estimator))
+        self._settings = (
+            dataclasses.replace(rule, scale=scale, version=version),
+            options.shuffle_rewards,
         )
-        given = (getattr(options, field.name) for field in dataclasses.fields(Rule)[1:])
-        self._rule = Rule(distribution, *given)
-        super().__init__(
-            per_image.ProbingRunner(task, options.num_replicas, options.probe_share)
-            if options.estimator == "per_image"
-            else RoundRunner(task, options.num_replicas)
-        )
+        super().__init__(_Runner(task.rewarding(options.reward), options.num_replicas, estimator))
 
     @functools.cached_property
-    def rule(self) -> Rule:
-        return self.runner.placement.put(self._rule)
+    def settings(self) -> tuple[ohl.Rule, Any]:
+        """The rule, and whether rewards are shuffled, on the devices."""
+        return self.runner.placement.put(self._settings)
 
-    def init(self) -> OhlState:
-        theta = self._rule.distribution.zeros()
-        optimizer = self._rule.direction().init(theta)
-        state = OhlState(self.runner.population.init(), theta, optimizer, jnp.float32(jnp.nan))
+    def init(self) -> Shared:
+        state = Shared(self.runner.population.init(), self._settings[0].init())
         return self.runner.placement.put(state)
 
-    def round(self) -> tuple[Any, Rule]:
-        return ohl_round, self.rule
+    def round(self) -> tuple[Any, Any]:
+        return ohl_round, self.settings
 
-    def export(self, state: OhlState) -> Outcome:
-        return Outcome(jax.jit(Rule.policy)(self.rule, state.theta), state.shared.scored)
+    def export(self, state: Shared) -> Outcome:
+        return Outcome(self.settings[0].policy(state.ohl), state.shared.scored)
+
+    @classmethod
+    def automatic(cls, options: Any, usual: Mapping[str, Any]) -> Mapping[str, Any]:
+        own = {"estimator": options.estimator or "per_image", "reward": "accuracy"}
+        own |= {"space": usual.get("space", "ohl_extended")}
+        return own | {**ohl.Estimator.defaults, **_estimator(options).defaults}
+
+    @classmethod
+    def check(cls, options: Any) -> None:
+        _optimizer(options)
+        if options.eta_theta:
+            _estimator(options).check(
+                options.num_replicas or cls.automatic(options, {})["num_replicas"]
+            )
+
+    @classmethod
+    def rounds_wanted(cls, options: Any) -> int | None:
+        return _estimator(options).rounds
+
+    @classmethod
+    def idle(cls, options: Any) -> Mapping[str, str]:
+        unread = set(_FOR_THE_ESTIMATOR) - _arguments(_found(options))
+        idle = dict.fromkeys(unread, f"the estimator {options.estimator!r} does not use it")
+        if options.num_replicas == 1 and not _estimator(options).compares_replicas:
+            idle["reward"] = (
+                "it ranks replicas, and there is one. Raise search.num_replicas or, for unbalanced "
+                "classes, set train.balanced"
+            )
+        if options.eta_theta and (code := _optimizer_code(options)) and not callable(code):
+            idle["eta_theta"] = "search.optimizer has its own rate. Give a function of the rate"
+        usual = msgspec.structs.replace(OhlOptions(), reward="accuracy")
+        return {
+            name: why
+            for name, why in idle.items()
+            if getattr(options, name) != getattr(usual, name)
+        }
+
+    @classmethod
+    def report(cls, options: Any) -> Mapping[str, Any]:
+        return {"parts": "ohl", "ranks_ops": _estimator(options).ranks_ops}
 
 
-def ohl_round(
-    population: Population,
-    rule: Rule,
-    state: OhlState,
-    train: Iterable[Chunk],
-    val: Iterable[Chunk],
-    *probes: Iterable[Chunk],
-) -> tuple[OhlState, Metrics]:
-    """N inner loops from the shared weights, their rewards, θ's step, and the broadcast."""
-    policy, step = rule.policy(state.theta), state.shared.step
-    drawn_from, evidence = policy, None
-    if rule.estimator == "perturbed":
-        drawn_from, evidence = _perturbed(population, rule, state)
-    trained = population.train(population.placement.fork(state.shared), drawn_from, train)
-    scores = population.evaluate(trained.states.scored, val)
-    if rule.estimator == "per_image":
-        weights = trained.states.weights
-        evidence = per_image.gather(
-            population, weights, policy, step, rule.shuffle_rewards, *probes
-        )
-    state, metrics = conclude(population, rule, state, trained, scores, evidence)
-    metrics["history"] = (step / population.learner.recipe.total_steps, policy.weights)
-    return population.placement.everywhere((state, metrics))
+def _found(options: OhlOptions) -> Any:
+    name = options.estimator or "per_image"
+    if not usercode.is_reference(name):
+        return lookup(ESTIMATORS, name, "search.estimator")
+    found = usercode.find(name, "estimator")
+    if not issubclass(found if isinstance(found, type) else type(found), ohl.Estimator):
+        raise InputError(f"search.estimator: {name!r} is no jaxaug.ohl.Estimator.")
+    return found
 
 
-@jax.jit
-def _perturbed(population: Population, rule: Rule, state: OhlState) -> tuple[Any, Theta]:
-    """Replicas n and n + N/2 get the policies of θ + σε and θ − σε. Also returns each one's ±ε."""
-    flat, unravel = jax.flatten_util.ravel_pytree(state.theta)
-    key = jax.random.fold_in(population.stream(Stream.PROBES), state.shared.step)
-    half = jax.random.normal(key, (population.placement.count // 2 * len(flat),))
-    noise = jnp.concatenate([half, -half]).reshape(-1, len(flat))
-    each = jax.vmap(lambda own: rule.policy(unravel(flat + rule.sigma * own)))(noise)
-    return policies.Candidates(each), jax.vmap(unravel)(noise)
+def _arguments(estimator: Any) -> set[str]:
+    return set(inspect.signature(estimator).parameters) if isinstance(estimator, type) else set()
 
 
-@jax.jit
-def conclude(
-    population: Population,
-    rule: Rule,
-    state: OhlState,
-    trained: Trained,
-    scores: Scores,
-    evidence: Any = None,
-) -> tuple[OhlState, Metrics]:
-    """Moves θ up its estimated gradient, and keeps the best replica that has not diverged."""
-    fit, rewards = healthy(trained, scores), rewards_of(scores, rule.reward)
-    best = jnp.argmax(jnp.where(fit, rewards, -jnp.inf))
-
-    mean = rewards.mean(where=fit)
-    average = jnp.where(jnp.isnan(state.average_reward), mean, state.average_reward)
-    advantages = reinforce.advantages(rewards, fit, average, rule.baseline)
-    key = jax.random.fold_in(population.stream(Stream.SHUFFLE), state.shared.step)
-    advantages = jnp.where(
-        rule.shuffle_rewards, jax.random.permutation(key, advantages), advantages
+def _estimator(options: OhlOptions) -> ohl.Estimator:
+    if isinstance(found := _found(options), ohl.Estimator):
+        return found
+    return found(
+        **{name: getattr(options, name) for name in _arguments(found) if hasattr(options, name)}
     )
-    gradient = _gradient(rule, state.theta, trained, fit, advantages, evidence)
-    pull = jax.grad(rule.distribution.divergence)(state.theta)
-    gradient = optax.tree.add_scale(gradient, -rule.kl_weight, pull)
-    step, optimizer = rule.direction().update(gradient, state.optimizer)
-    theta = optax.tree.add_scale(state.theta, rule.eta_theta, step)
-    average += (1 - reinforce.MOVING_DECAY) * (mean - average)
-
-    p = rule.policy(theta).weights
-    metrics = take({"train_loss": trained.loss} | validation_metrics(scores), best) | {
-        "rewards": jnp.where(fit, rewards, jnp.nan),
-        "best_replica": best,
-        "entropy": jax.scipy.special.entr(p).sum(),
-        "marginals": p.reshape(len(rule.distribution.op_of), -1).sum(axis=1),
-        "diverged": ~fit.any(),
-    }
-    return OhlState(broadcast(trained.states, best), theta, optimizer, average), metrics
 
 
-def _gradient(
-    rule: Rule, theta: Theta, trained: Trained, fit: Array, advantages: Array, evidence: Any
-) -> Theta:
-    if rule.estimator == "perturbed":
-        scale = advantages / (rule.sigma * len(advantages))
-        return jax.tree.map(lambda noise: jnp.tensordot(scale, noise, 1), evidence)
-    if rule.estimator == "per_image":
-        credit = evidence.by_choice / evidence.probes[:, None]
-        credit = jnp.where((fit & jnp.isfinite(credit).all(axis=1))[:, None], credit, 0)
-        return rule.distribution.gradient(theta, credit, jnp.ones(len(fit)))
-    return rule.distribution.gradient(theta, trained.counts, advantages)
+def _optimizer_code(options: OhlOptions) -> Any:
+    name = options.optimizer
+    return usercode.find(name, "optimiser") if usercode.is_reference(name) else None
+
+
+def _optimizer(options: OhlOptions) -> tuple[Any, float]:
+    """θ's optimiser, and the factor of its steps. One with its own rate is only on or off."""
+    if (code := _optimizer_code(options)) is None:
+        return lookup(_OPTIMIZERS, options.optimizer, "search.optimizer"), options.eta_theta
+    scale = options.eta_theta if callable(code) else float(options.eta_theta > 0)
+    return _at_rate_one(usercode.Pinned.of(code)), scale
+
+
+@functools.cache
+def _at_rate_one(optimizer: usercode.Pinned) -> Any:
+    return with_plain_state(optimizer.code(1.0) if callable(optimizer.code) else optimizer.code)
+
+
+class _Runner(RoundRunner):
+    """Also gives each round the images that the estimator asks for."""
+
+    def __init__(self, task: Task, count: int, estimator: ohl.Estimator) -> None:
+        super().__init__(task, count)
+        images = min(task.steps_per_round, task.total_steps) * task.batch_size
+        self._samples, self._cost = estimator.samples(images), estimator.cost(images)
+        # A score that nothing is compared with is only for the log, and a sample will do.
+        self._logged = None
+        if (
+            self._samples
+            and count == 1
+            and not (estimator.compares_replicas or task.scoring.needs_logits)
+        ):
+            self._logged = min(max(self._samples[0], task.batch_size), self.scored_images)
+
+    @property
+    def workload(self) -> Workload:
+        whole, rounds, count = self.scored_images, self.task.rounds, self.placement.count
+        scored = (rounds - 1) * (self._logged or whole) + whole + rounds * self._cost
+        return Workload(self.task, count, count * scored)
+
+    def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
+        assert self.val is not None
+        train = self.train.training(self.task.seed, *self.task.span(index))
+        thin = index < self.task.rounds - 1 and self._logged
+        val = self.val.thinned(thin) if thin else self.val.evaluation()
+        seed = self.task.seed + 2**31  # Another order than that of training.
+        feeds = zip((self.val, self.train), self._samples or (), strict=False)
+        return train, val, *(feed.sample(seed, index, count) for feed, count in feeds)

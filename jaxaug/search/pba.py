@@ -11,11 +11,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxaug.data.feed import Chunk
+from jaxaug.devices.replicas import pick
 from jaxaug.learner import TrainState
 from jaxaug.policies import Candidates, Policy, Schedule, from_spec
-from jaxaug.replicas import take
 from jaxaug.schema import Positive
-from jaxaug.search.base import MAX_REPLICAS, Metrics, Outcome, RoundRunner, Task
 from jaxaug.search.children import (
     ChildOptions,
     Results,
@@ -25,7 +24,16 @@ from jaxaug.search.children import (
     train_and_score,
 )
 from jaxaug.search.optimizers import evolution
-from jaxaug.search.population import Population, Reward
+from jaxaug.search.population import Population
+from jaxaug.search.protocol import (
+    MAX_REPLICAS,
+    Metrics,
+    Outcome,
+    Reward,
+    Search,
+)
+from jaxaug.search.rounds import RoundRunner
+from jaxaug.search.task import Task
 from jaxaug.spaces import Space
 from jaxaug.spec.policy import Choice, Stage
 
@@ -42,7 +50,7 @@ class PbaState(NamedTuple):
     rewards: Float[np.ndarray, " N"]
 
 
-class Pba:
+class Pba(Search):
     """A round replaces the worst members with changed copies of the best, and trains them all."""
 
     class Options(ChildOptions, frozen=True):
@@ -55,7 +63,7 @@ class Pba:
     def __init__(self, task: Task, options: Options) -> None:
         task.require_validation()
         self._options, self._space = options, options.table()
-        child = child_task(task, options)
+        child = child_task(task, options).rewarding(options.reward)
         steps = max(1, round(options.interval_epochs * child.steps_per_round))
         self._task = dataclasses.replace(child, steps_per_round=steps)
         self._runner = RoundRunner(self._task, options.num_replicas)
@@ -82,7 +90,7 @@ class Pba:
         candidates = Candidates.of(self._space, [stage(self._space, own) for own in genes])
         inputs = self._runner.placement.put((candidates, parents))
         members, results = self._runner.run(_round, index, *inputs, state.members)
-        rewards, metrics = judged(results, options.reward)
+        rewards, metrics = judged(results)
         return PbaState(members, lineages, rewards), metrics | {"parents": parents}
 
     def export(self, state: PbaState) -> Outcome:
@@ -105,7 +113,7 @@ def _round(
     members: TrainState,
     *data: Iterable[Chunk],
 ) -> tuple[TrainState, Results]:
-    return train_and_score(population, candidates, take(members, parents), *data)
+    return train_and_score(population, candidates, pick(members, parents), *data)
 
 
 def schedule(

@@ -5,17 +5,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxaug.data.feed import Chunk
+from jaxaug.devices.replicas import pick
 from jaxaug.learner import TrainState
 from jaxaug.policies import Policy, Schedule
-from jaxaug.replicas import take
 from jaxaug.schema import Record
-from jaxaug.search.base import CompiledSearch, Metrics, Outcome, RoundRunner, Task
-from jaxaug.search.population import Population, healthy, validation_metrics
+from jaxaug.search.population import Population
+from jaxaug.search.protocol import Metrics, Outcome
+from jaxaug.search.rounds import CompiledSearch, RoundRunner
+from jaxaug.search.task import Task
 
 
 class Plain(CompiledSearch):
     class Options(Record, frozen=True):
         pass
+
+    learns = False
 
     def __init__(self, task: Task, options: Options) -> None:
         super().__init__(RoundRunner(task, 1))
@@ -43,6 +47,6 @@ def plain_round(
 ) -> tuple[TrainState, Metrics]:
     trained = population.train(population.placement.fork(state), policy, train)
     scores = population.evaluate(trained.states.scored, val) if val else None
-    metrics = {"train_loss": trained.loss, "diverged": ~healthy(trained, scores)}
-    metrics |= validation_metrics(scores) if scores else {}
-    return population.placement.everywhere(take((trained.states, metrics), 0))
+    metrics = {"train_loss": trained.loss, "diverged": ~trained.healthy(scores)}
+    metrics |= scores.logged() if scores else {}
+    return population.placement.everywhere(pick((trained.states, metrics), 0))

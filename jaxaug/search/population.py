@@ -1,10 +1,9 @@
 """N replicas of one learner, which differ in the augmentations that they draw."""
 
 import dataclasses
-import enum
 import functools
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +11,15 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxaug import trees
 from jaxaug.data.feed import Chunk
-from jaxaug.learner import Learner, Scores, TrainState
+from jaxaug.devices.replicas import Placement
+from jaxaug.learner import Learner, Scores, Scoring, TrainState
 from jaxaug.models import Weights
 from jaxaug.ops.executor import Plan
 from jaxaug.policies import Candidates, Policy, Schedule
-from jaxaug.replicas import Placement
 
 Policies = Policy | Schedule | Candidates
-Reward = Literal["accuracy", "balanced_accuracy", "loss"]
-
-
-class Stream(enum.IntEnum):
-    """The independent streams of a run's seed."""
-
-    INIT, SHARED, DRAWS, PROBES, SHUFFLE = range(5)
+Stream = Literal["init", "shared", "draws", "probes", "shuffle"]
+"""The independent streams of a run's seed."""
 
 
 class Trained(NamedTuple):
@@ -34,6 +28,13 @@ class Trained(NamedTuple):
     """How often each replica drew each of the policy's choices."""
     loss: Float[Array, " N"]
 
+    def healthy(self, scores: Scores | None) -> Bool[Array, " N"]:
+        """Which replicas have not diverged: their state, losses and reward are finite."""
+        # An optimiser may keep a single number that starts infinite, such as the best loss so far.
+        moments = [x for x in jax.tree.leaves(self.states.optimizer) if x.ndim > 1]
+        own = (self.states._replace(optimizer=moments), self.loss)
+        return jax.vmap(trees.all_finite)((own, scores and scores._replace(metrics=None)))
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -41,23 +42,22 @@ class Population:
     learner: Learner
     key: PRNGKeyArray
     placement: Placement = trees.static()
-
-    @classmethod
-    def create(cls, learner: Learner, seed: int, placement: Placement) -> "Population":
-        return placement.put(cls(learner, jax.random.key(seed), placement))
+    scoring: Scoring = trees.static()
+    scored_images: int = trees.static()
+    """The size of the split that `evaluate` is given, if `scoring` needs each image's logits."""
 
     def stream(self, which: Stream) -> PRNGKeyArray:
-        return jax.random.fold_in(self.key, which.value)
+        return jax.random.fold_in(self.key, get_args(Stream).index(which))
 
     def init(self) -> TrainState:
-        return self.placement.put(self.learner.init(self.stream(Stream.INIT)))
+        return self.placement.put(self.learner.init(self.stream("init")))
 
     def plan(
         self, policy: Policy | Schedule, replica: Array | int, step: Array, shape: tuple[int, ...]
     ) -> tuple[Plan, Int[Array, "B draws"]]:
         """A replica's draws at a step, for a batch of shape (B, H, W), wherever it is placed."""
-        key = jax.random.fold_in(self.stream(Stream.DRAWS), replica)
-        current = policy.at(step / self.learner.recipe.total_steps)
+        key = jax.random.fold_in(self.stream("draws"), replica)
+        current = policy.at(step / self.learner.optimization.total_steps)
         return current.sample(jax.random.fold_in(key, step), *shape)
 
     def train(self, states: TrainState, policy: Policies, chunks: Iterable[Chunk]) -> Trained:
@@ -80,14 +80,33 @@ class Population:
 
         Every candidate of a replica gets the same random numbers, so that luck does not rank them.
         """
-        total, before = None, 0
+        total, outputs, before = None, [], 0
         for chunk in chunks:
-            jax.block_until_ready(total)
-            scores = self._evaluate(weights, chunk, candidates, before, tries)
-            total = scores if total is None else jax.tree.map(jnp.add, total, scores)
-            before += len(chunk.batches) * tries
-        assert total is not None
+            scores, own = self._evaluate(weights, chunk, candidates, before, tries)
+            total, before = trees.accumulated(total, scores), before + len(chunk.batches) * tries
+            outputs.append(own)
+        return self._completed(total, outputs)
+
+    def validation_gradient(self, weights: Weights, chunks: Iterable[Chunk]) -> Any:
+        """Each replica's `Learner.validation_gradient`, summed over the chunks."""
+        total = None
+        for chunk in chunks:
+            total = trees.accumulated(total, self._validation_gradient(weights, chunk))
         return total
+
+    @jax.jit
+    def _validation_gradient(self, weights: Weights, chunk: Chunk) -> Any:
+        def one(shared: tuple[Learner, Chunk], weights: Weights) -> Any:
+            return shared[0].validation_gradient(weights, shared[1])
+
+        return self.placement.map(one, (self.learner, chunk), weights)
+
+    @jax.jit
+    def _completed(self, scores: Scores, outputs: list) -> Scores:
+        def joined(*parts: Array) -> Array:
+            return jnp.concatenate(parts, axis=1)[:, : self.scored_images]  # Less the padding.
+
+        return jax.vmap(self.scoring.completed)(scores, jax.tree.map(joined, *outputs))
 
     @jax.jit
     def _train(self, states: TrainState, policy: Policies, chunk: Chunk) -> tuple:
@@ -97,7 +116,7 @@ class Population:
     @functools.partial(jax.jit, static_argnums=5)
     def _evaluate(
         self, weights: Weights, chunk: Chunk, candidates: Candidates | None, before: int, tries: int
-    ) -> Scores:
+    ) -> tuple[Scores, Any]:
         own = (weights, jnp.arange(self.placement.count))
         score = functools.partial(_score, tries=tries)
         return self.placement.map(score, (self, chunk, candidates, before), own)
@@ -113,7 +132,7 @@ def _inner_loop(
         plan, choices = population.plan(policy, replica, step, chunk.batch_shape)
         return counts.at[choices].add(1), plan
 
-    key = population.stream(Stream.SHARED)
+    key = population.stream("shared")
     zeros = jnp.zeros(policy.at(0).weights.shape, jnp.int32)
     state, counts, loss = population.learner.train(state, key, chunk.of(replica), planner, zeros)
     return state, (counts, loss)
@@ -121,29 +140,12 @@ def _inner_loop(
 
 def _score(
     shared: tuple[Population, Chunk, Candidates | None, int], own: tuple[Weights, Array], tries: int
-) -> Scores:
+) -> tuple[Scores, Any]:
     (population, chunk, candidates, before), (weights, replica) = shared, own
-    if candidates is None:
-        return population.learner.evaluate(weights, chunk.of(replica))
 
     def planner(number: Array) -> Plan:
+        assert candidates is not None
         return population.plan(candidates[replica], replica, before + number, chunk.batch_shape)[0]
 
-    return population.learner.evaluate(weights, chunk.of(replica), planner, tries)
-
-
-def rewards_of(scores: Scores, reward: Reward) -> Float[Array, " N"]:
-    return -scores.loss if reward == "loss" else getattr(scores, reward)
-
-
-def healthy(trained: Trained, scores: Scores | None) -> Bool[Array, " N"]:
-    """Which replicas have not diverged: their whole state and their losses are finite."""
-    return jax.vmap(trees.all_finite)((trained.states, trained.loss, scores))
-
-
-def validation_metrics(scores: Scores) -> dict[str, Array]:
-    return {
-        "val_accuracy": scores.accuracy,
-        "val_balanced_accuracy": scores.balanced_accuracy,
-        "val_loss": scores.loss,
-    }
+    keep, own_planner = population.scoring.needs_logits, None if candidates is None else planner
+    return population.learner.evaluate(weights, chunk.of(replica), own_planner, tries, keep)

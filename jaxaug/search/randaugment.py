@@ -9,14 +9,20 @@ import numpy as np
 from jaxaug import policies
 from jaxaug.errors import InputError
 from jaxaug.schema import Count
-from jaxaug.search.base import Metrics, Outcome, Replicas, Task
 from jaxaug.search.children import ChildOptions, Children, ranked
-from jaxaug.search.population import Reward
+from jaxaug.search.protocol import (
+    Metrics,
+    Outcome,
+    Replicas,
+    Reward,
+    Search,
+)
+from jaxaug.search.task import Task
 
 _SOME = msgspec.Meta(min_length=1, max_length=64)
 
 
-class RandAugment:
+class RandAugment(Search):
     """A round trains a child for each of N cells. The state is the reward of every cell."""
 
     class Options(ChildOptions, frozen=True):
@@ -55,3 +61,7 @@ class RandAugment:
 
     def images_trained(self, rounds: int) -> int:
         return self._children.images_trained(min(rounds * self._count, len(self._grid)))
+
+    @classmethod
+    def report(cls, options: Options) -> dict[str, str]:
+        return {"parts": "randaugment"}

@@ -7,15 +7,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxaug import cluster, files
+from jaxaug import files, process
+from jaxaug.config import fields
 from jaxaug.config.task import load_data, outline_data
+from jaxaug.devices import cluster
 from jaxaug.errors import InputError
 from jaxaug.reports import sweep as sweep_report
 from jaxaug.rundir.sweep import SweepDirectory
-from jaxaug.sweeps import controls as control_arms
 from jaxaug.sweeps import execute
+from jaxaug.sweeps.controls import Controls
 from jaxaug.sweeps.design import Design, Grid, Overrides
-from jaxaug.training import estimate, interruptions
+from jaxaug.training import estimate, interruptions, runner
+from jaxaug.training.host_loop import Callback
+from jaxaug.training.job import refuse_as_workdir
 
 
 def sweep(
@@ -29,6 +33,7 @@ def sweep(
     equal_compute: bool = False,
     baselines: Mapping[str, Overrides] | None = None,
     with_validation: bool = False,
+    callbacks: Sequence[Callback] = (),
     dry_run: bool = False,
 ) -> Any:
     """Runs what is not finished yet, and writes the report. See docs/sweeps.md.
@@ -43,6 +48,7 @@ def sweep(
         equal_compute: Adds a uniform policy that trains on as many images as the search does.
         baselines: Controls of your own: for each name, the fields that it sets.
         with_validation: Whether the search-free controls train on the validation images too.
+        callbacks: As for `jaxaug.run`. Each dict also has the name of its `run`.
         dry_run: Trains and writes nothing, and returns the `Estimate` of the unfinished runs.
 
     Returns:
@@ -52,9 +58,12 @@ def sweep(
         raise InputError("A sweep needs a workdir.")
     if not cluster.is_alone():
         raise InputError("A sweep uses several hosts without jax.distributed: start it on each.")
-    arms = control_arms.chosen(
-        controls, shuffled_rewards, equal_compute, baselines, with_validation
-    )
+    own = {"baselines": baselines or {}, "with_validation": with_validation}
+    arms = Controls.asked(controls, shuffled_rewards, equal_compute=equal_compute, **own)
+    runtime = fields.parse(config).runtime
+    callbacks = runner.all_callbacks(callbacks, runtime.callbacks)
+    if not dry_run:
+        process.before_training(runtime.compilation_cache)
     directory = SweepDirectory(workdir) if workdir else None
     load, earlier = (
         outline_data if dry_run else load_data,
@@ -72,11 +81,13 @@ def sweep(
         return functools.reduce(operator.add, prices, estimate.Estimate(0, 0, 0, 0.0, 0, runs=0))
 
     assert directory is not None
+    refuse_as_workdir(design.base["data.source"], directory.path)
+    design.merged(directory.read())  # What it refuses leaves no folder behind.
     with directory.turn():
         directory.write(design.merged(directory.read()))
     with interruptions.handled():
         try:
-            execute.run_all(design, directory)
+            execute.run_all(design, directory, callbacks)
         finally:  # A sweep that is stopped leaves the report of what it has.
             summary = sweep_report.write(directory)
     return summary

@@ -1,80 +1,97 @@
-"""The controls of a search: each is the fields that turn one of the grid's cells into it."""
+"""The controls of a sweep. Each is the fields that turn one of the grid's cells into it.
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+Every search gets the two fixed policies here, and brings any others in its `Search.controls`.
+"""
 
-from jaxaug.config.job import Job
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxaug import search as searches
 from jaxaug.errors import InputError, lookup
 from jaxaug.rundir.sweep import SEARCH
+from jaxaug.search import Control
+from jaxaug.training.job import Job
 
 Overrides = Mapping[str, Any]
-Control = Callable[[Job], Overrides | None]
-"""Gives `None` for a cell whose search the control has no meaning for."""
 
-
-def _within_ohl(overrides: Overrides, job: Job) -> Overrides | None:
-    return overrides if job.settings.search["name"] == "ohl" else None
-
-
-def _fixed(policy: str, job: Job) -> Overrides | None:
-    learns = job.settings.search["name"] != "none"
-    return {"search.name": "none", "policy.name": policy} if learns else None
-
-
-def _uniform(job: Job) -> Overrides | None:
-    """OHL's space with nothing learned and no replica chosen."""
-    search = job.settings.search
-    if search["name"] != "ohl":
-        return None
-    own = {"policy.space": search["space"], "policy.exclude": search["exclude"] or None}
-    return {"search.name": "none", "policy.name": "uniform"} | own
-
-
-def _equal_compute(job: Job) -> Overrides | None:
-    """For a search that has no uniform pairs, it is TrivialAugment that trains for longer."""
-    policy, train = _uniform(job) or _fixed("trivial_augment", job), job.task
-    if policy is None:
-        return None
-    each_epoch = len(train.train) // train.batch_size * train.batch_size
-    return {**policy, "train.epochs": round(sum(job.images_to_train()) / each_epoch, 3)}
-
-
-BUILT_IN: dict[str, tuple[str, Control]] = {
-    "eta_zero": ("η_θ = 0", functools.partial(_within_ohl, {"search.eta_theta": 0.0})),
-    "uniform": ("uniform policy", _uniform),
-    "none": ("no policy", functools.partial(_fixed, "none")),
-    "trivial_augment": ("TrivialAugment", functools.partial(_fixed, "trivial_augment")),
+_FIXED = {
+    name: Control(label, lambda _, own=name: {"search.name": "none", "policy.name": own})  # type: ignore[misc]
+    for name, label in (("none", "no policy"), ("trivial_augment", "TrivialAugment"))
 }
+_EQUAL_COMPUTE = "equal compute"
 
 
-def chosen(
-    names: bool | Sequence[str],
-    shuffled_rewards: bool,
-    equal_compute: bool,
-    baselines: Mapping[str, Overrides] | None,
-    with_validation: bool,
-) -> dict[str, Control]:
-    """The controls, by the name that the report gives them."""
-    if isinstance(names, bool):
-        names = list(BUILT_IN) * names
-    arms = dict(
-        lookup(BUILT_IN, name, "control") for name in ([names] if isinstance(names, str) else names)
-    )
-    if with_validation:
-        arms = {name: functools.partial(_with_validation, arm) for name, arm in arms.items()}
-    if shuffled_rewards:
-        arms["shuffled rewards"] = functools.partial(_within_ohl, {"search.shuffle_rewards": True})
-    if equal_compute:
-        arms["equal compute"] = _equal_compute
-    for name, overrides in (baselines or {}).items():
-        if name in (SEARCH, *arms) or not isinstance(overrides, Mapping):
-            raise InputError(f"The baseline {name!r} needs a name of its own, and fields to set.")
-        arms[name] = lambda _, own=overrides: own  # type: ignore[misc]
-    return arms
+class Arm(NamedTuple):
+    label: str
+    changes: Overrides
+    follows: tuple[str, ...] = ()
+    """The search's fields that it depends on, though it has no search."""
 
 
-def _with_validation(control: Control, job: Job) -> Overrides | None:
-    overrides = control(job)
-    searches = overrides is None or overrides.get("search.name") != "none"
-    return overrides if searches else {**overrides, "train.with_validation": True}  # type: ignore[dict-item]
+@dataclasses.dataclass(frozen=True)
+class Controls:
+    """Those that a sweep was asked for. `jaxaug.sweep` explains the fields."""
+
+    named: tuple[str, ...] = ()
+    with_defaults: bool = True
+    equal_compute: bool = False
+    baselines: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
+    with_validation: bool = False
+
+    @classmethod
+    def asked(cls, names: bool | Sequence[str], shuffled_rewards: bool, **rest: Any) -> "Controls":
+        listed = [] if isinstance(names, bool) else [names] if isinstance(names, str) else names
+        controls = cls((*listed, *["shuffled_rewards"] * shuffled_rewards), names is True, **rest)
+        known = {n: c for s in searches.names() for n, c in _offered(searches.get(s)).items()}
+        for name in controls.named:
+            lookup(known, name, "control")
+        taken = {SEARCH, *(c.label for name, c in known.items() if controls._wants(name, c))}
+        for name, changes in controls.baselines.items():
+            clash = name in taken or (controls.equal_compute and name == _EQUAL_COMPUTE)
+            if clash or not isinstance(changes, Mapping):
+                raise InputError(
+                    f"The baseline {name!r} needs a name of its own, and fields to set."
+                )
+        return controls
+
+    def of(self, job: Job) -> Iterator[Arm]:
+        """The controls of one cell."""
+        offered = _offered(job.kind)
+        for name, control in offered.items():
+            if self._wants(name, control):
+                arm = _arm(control, job)
+                if (
+                    self.with_validation
+                    and not searches.get(arm.changes.get("search.name", job.name)).learns
+                ):
+                    arm = arm._replace(changes={**arm.changes, "train.with_validation": True})
+                yield arm
+        if self.equal_compute and offered:
+            # For a search that has no uniform policy, it is TrivialAugment that trains for longer.
+            arm, task = _arm(offered.get("uniform", offered["trivial_augment"]), job), job.task
+            epochs = sum(job.images_to_train()) / (
+                len(task.train) // task.batch_size * task.batch_size
+            )
+            yield Arm(
+                _EQUAL_COMPUTE, {**arm.changes, "train.epochs": round(epochs, 3)}, arm.follows
+            )
+        yield from (Arm(*baseline) for baseline in self.baselines.items())
+
+    def require_all(self, kinds: set[type[searches.Search]]) -> None:
+        """Refuses a control that was named and that none of the grid's searches has."""
+        for name in self.named:
+            if not any(name in _offered(kind) for kind in kinds):
+                raise InputError(f"The control {name!r} has no meaning for this sweep's search.")
+
+    def _wants(self, name: str, control: Control) -> bool:
+        return name in self.named or (self.with_defaults and control.by_default)
+
+
+def _offered(kind: type[searches.Search]) -> dict[str, Control]:
+    return {**kind.controls, **_FIXED} if kind.learns else {}
+
+
+def _arm(control: Control, job: Job) -> Arm:
+    follows = tuple(f"search.{name}" for name in control.follows)
+    return Arm(control.label, control.changes(job.options), follows)

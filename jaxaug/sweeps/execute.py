@@ -2,26 +2,28 @@
 
 import collections
 import contextlib
+import functools
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 from tqdm.auto import tqdm
 
 from jaxaug import files, reports
-from jaxaug.config.job import Job
 from jaxaug.errors import BusyError, JaxaugError
 from jaxaug.rundir.directory import RunDirectory, steps_in
 from jaxaug.rundir.sweep import SweepDirectory
 from jaxaug.sweeps.design import Design, Run
 from jaxaug.sweeps.together import Cohort, program_of
 from jaxaug.training import finishing, runner
-from jaxaug.training.host_loop import Loop
+from jaxaug.training.host_loop import Callback, Loop
+from jaxaug.training.job import Job
 
 
-def run_all(design: Design, directory: SweepDirectory) -> None:
+def run_all(design: Design, directory: SweepDirectory, callbacks: Sequence[Callback]) -> None:
     """Skips a run that is finished or that another process holds. A failure stops nothing else."""
     programs: dict[bytes, list[Run]] = collections.defaultdict(list)
     for run in {run.entry.name: run for run in design.runs}.values():
@@ -31,7 +33,7 @@ def run_all(design: Design, directory: SweepDirectory) -> None:
             _record_failure(directory.run(run.entry), run.fault)
     runs = [run for group in programs.values() for run in group]
     with tqdm(total=len(runs), unit="run", disable=not design.base["runtime.progress"]) as bar:
-        executor = _Executor(design, directory, bar)
+        executor = _Executor(design, directory, bar, callbacks)
         for group in programs.values():
             executor.run(group)
         for group in programs.values():  # The process that held one may have been stopped since.
@@ -39,7 +41,10 @@ def run_all(design: Design, directory: SweepDirectory) -> None:
 
 
 class _Executor:
-    def __init__(self, design: Design, directory: SweepDirectory, bar: tqdm) -> None:
+    def __init__(
+        self, design: Design, directory: SweepDirectory, bar: tqdm, callbacks: Sequence[Callback]
+    ) -> None:
+        self._callbacks = callbacks
         self._design, self._directory, self._bar = design, directory, bar
         self.passed_over: list[Run] = []
         self._warned: set[str] = set()
@@ -90,9 +95,14 @@ class _Executor:
                 for warning in set(runner.describe_data(job)[1]) - self._warned:
                     self._warned.add(warning)
                     self._bar.write(warning, sys.stderr)
-                return [(job, claims.enter_context(runner.start(job)))]
+                told = functools.partial(self._tell, run.entry.name)
+                return [(job, claims.enter_context(runner.start(job, [told])))]
         self._bar.update()
         return []
+
+    def _tell(self, run: str, line: dict[str, Any]) -> None:
+        for callback in self._callbacks:
+            callback({"run": run} | line)
 
     @contextlib.contextmanager
     def _isolated(self, directory: RunDirectory) -> Iterator[None]:
@@ -118,7 +128,7 @@ def _advance(cohort: Cohort, loops: list[Loop]) -> None:
                 if metrics["diverged"]:
                     loops.remove(loop)
                 else:
-                    loop.record(state, metrics, seconds)
+                    loop.announce(loop.record(state, metrics, seconds))
         except Exception:  # Such as memory that suffices for one run and not for several.
             return
 

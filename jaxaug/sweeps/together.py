@@ -10,15 +10,16 @@ import jax
 import jax.numpy as jnp
 import msgspec
 
-from jaxaug import replicas
+from jaxaug import search as searches
 from jaxaug.config import fields
-from jaxaug.config.job import Job
 from jaxaug.config.settings import Settings
-from jaxaug.search.base import CompiledSearch, Metrics
+from jaxaug.devices import replicas
+from jaxaug.search.protocol import Metrics
+from jaxaug.search.rounds import CompiledSearch
+from jaxaug.training.job import Job
 
 _VALUES = (
-    *("seed", "search.eta_theta", "search.kl_weight", "search.sigma", "search.shuffle_rewards"),
-    *("search.strength", "search.prior", "policy.magnitude", "policy.probability"),
+    *("seed", "policy.magnitude", "policy.probability"),
     *("train.learning_rate", "train.weight_decay", "train.momentum", "train.label_smoothing"),
     "train.warmup_epochs",
 )
@@ -26,8 +27,9 @@ _VALUES = (
 
 def program_of(settings: Settings) -> bytes:
     """Equal for runs that differ only in values, and so share their compiled programs."""
+    values = (*_VALUES, *(f"search.{n}" for n in searches.get(settings.search["name"]).values))
     return msgspec.json.encode(
-        {k: v for k, v in fields.as_json(settings).items() if k not in _VALUES}
+        {k: v for k, v in fields.as_json(settings).items() if k not in values}
     )
 
 
@@ -43,6 +45,7 @@ class Cohort:
         search = job.search
         if (
             not isinstance(search, CompiledSearch)
+            or not search.is_only_its_round
             or search.runner.streams
             or job.task.placement != "auto"
         ):
@@ -53,11 +56,11 @@ class Cohort:
         return cls(placement, search) if placement else None
 
     def step(
-        self, searches: Sequence[Any], states: Sequence[Any], index: int
+        self, runs: Sequence[Any], states: Sequence[Any], index: int
     ) -> list[tuple[Any, Metrics]]:
         """What each search's own `step` would give. Copies of the last fill any spare places."""
         own = []
-        for search, state in zip(searches, states, strict=True):
+        for search, state in zip(runs, states, strict=True):
             runner, (function, constants) = copy.copy(search.runner), search.round()
             runner.train, runner.val = self._feeds
             within = dataclasses.replace(runner.placement, devices=(), sharded=False)
@@ -71,7 +74,7 @@ class Cohort:
         results = _rounds(self.placement, function, data, self.placement.put(own))
         return [
             (s.runner.placement.put(state), metrics)
-            for s, (state, metrics) in zip(searches, results, strict=False)
+            for s, (state, metrics) in zip(runs, results, strict=False)
         ]
 
 
@@ -86,4 +89,4 @@ def _rounds(placement: replicas.Placement, function: Callable, data: Any, own: l
         return function(*arguments, *chunks)
 
     results = placement.map(one, data, jax.tree.map(lambda *each: jnp.stack(each), *own))
-    return placement.everywhere([replicas.take(results, run) for run in range(len(own))])
+    return placement.everywhere([replicas.pick(results, run) for run in range(len(own))])

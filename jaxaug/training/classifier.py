@@ -1,13 +1,9 @@
 """A trained model with its class names and preprocessing, as `weights.npz` holds it."""
 
-import dataclasses
 import functools
 import itertools
-import json
 import math
-import zipfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,40 +11,16 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from jaxaug import files, models, trees
-from jaxaug.convolutions import with_fast_convolutions
+from jaxaug._xla import with_fast_convolutions
 from jaxaug.data import inputs
-from jaxaug.data.decode import Framing
 from jaxaug.errors import InputError
 from jaxaug.learner import Preprocess
+from jaxaug.rundir import weights as weights_file
+from jaxaug.rundir.weights import Description
 
-VERSION = 2
-"""Version 1 had no pixel scale: each file had its own."""
 _MOST_IMAGES, _MOST_PIXELS = 64, 64 * 224 * 224  # Of a batch.
 
 Batch = tuple[list[inputs.Input], Float[np.ndarray, "readable classes"]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Description:
-    model: str
-    width: int | None
-    class_names: list[str]
-    framing: Framing
-    """How a file or an array becomes the model's input: its size, crop and pixel scale."""
-    mean: list[float]
-    std: list[float]
-
-    @property
-    def image_shape(self) -> tuple[int, int, int]:
-        return self.framing.height, self.framing.width, self.framing.channels
-
-
-def save(path: Path, weights: models.Weights, description: Description) -> None:
-    arrays: dict[str, Any] = {name: np.asarray(x) for name, x in trees.by_path(weights).items()}
-    fields = vars(description) | {"framing": description.framing.to_json()}
-    arrays["description"] = json.dumps({"version": VERSION, **fields})
-    with files.atomic_write(path) as file:
-        np.savez(file, **arrays)
 
 
 class Classifier:
@@ -119,9 +91,7 @@ def load_model(path: files.PathLike, model: models.Factory | str | None = None) 
     Args:
         model: The class, factory or import path of a model of your own that is not registered.
     """
-    path = files.local(path)
-    path = path / "weights.npz" if path.is_dir() else path
-    arrays, description = _read(path)
+    arrays, description = weights_file.read(path := weights_file.located(path))
     if model is None and models.needs_import(description.model):  # A file never runs code.
         raise InputError(
             f"{path} is of your own model {description.model!r}: pass it as `model`, or --model."
@@ -129,28 +99,5 @@ def load_model(path: files.PathLike, model: models.Factory | str | None = None) 
     shape, classes = description.image_shape, len(description.class_names)
     built = models.build(model or description.model, classes, shape, width=description.width)
     like = jax.eval_shape(lambda: built.init(jax.random.key(0)))
-    for name, leaf in trees.by_path(like).items():
-        if name not in arrays or arrays[name].shape != leaf.shape:
-            raise InputError(f"{path} does not fit this model: it has no {name} of {leaf.shape}.")
+    arrays = models.fitted(arrays, trees.by_path(like), path)
     return Classifier(description, built, trees.from_paths(arrays, like))
-
-
-def _read(path: Path) -> tuple[dict[str, np.ndarray], Description]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        fields = json.loads(arrays.pop("description").item())
-    except (OSError, EOFError, ValueError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} is not the weights of a finished run ({error}). The run's own command "
-            "finishes it, or writes them again."
-        ) from None
-    if (version := fields.pop("version")) == 1:
-        framing = Framing.earlier(*fields.pop("image_shape"), fields.pop("resized_crop"))
-    elif version == VERSION:
-        framing = Framing.from_json(fields.pop("framing"))
-    else:
-        raise InputError(
-            f"{path} has version {version}, and this jaxaug reads 1 to {VERSION}; upgrade."
-        )
-    return arrays, Description(framing=framing, **fields)

@@ -12,15 +12,16 @@ import jax.numpy as jnp
 from jax.extend import core
 from ml_collections import ConfigDict
 
-from jaxaug import hardware, policies
-from jaxaug.config import fields
-from jaxaug.config.job import Job
+from jaxaug import policies
+from jaxaug._xla.convolutions import winograd
+from jaxaug.config import fields, idle
 from jaxaug.config.task import outline_data
-from jaxaug.convolutions import winograd
+from jaxaug.devices import hardware
 from jaxaug.learner import Learner
 from jaxaug.models import Model
 from jaxaug.rundir.result import ITERATION
-from jaxaug.search.base import Workload
+from jaxaug.search import Workload
+from jaxaug.training.job import Job
 
 # A step's time is its arithmetic at a share of a matrix product's rate, plus its traffic in memory:
 # each layer's output is written or read about this many times over both passes.
@@ -79,11 +80,13 @@ class Estimate:
 
 
 def dry_run(config: ConfigDict | Mapping[str, Any]) -> Estimate:
-    """Checks a config and prices the whole run. It trains nothing.
+    """Checks a config and prices the whole run. It trains nothing, and changes no setting.
 
     A named data set without `data.dir` is taken at its published size, and is not read.
     """
-    return of_job(Job(fields.check(config), None, outline_data))
+    job = Job(fields.check(config), None, outline_data)
+    idle.refuse(job.idle)
+    return of_job(job)
 
 
 def of_job(job: Job) -> Estimate:

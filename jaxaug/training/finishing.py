@@ -1,18 +1,21 @@
 """The files of a finished run: writing them, and noticing when one has been lost or damaged."""
 
-import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxaug import cluster
-from jaxaug.config.job import Job
+from jaxaug import trees
+from jaxaug.config import init_from
 from jaxaug.data import Split
 from jaxaug.data.feed import Feed
+from jaxaug.devices import cluster
 from jaxaug.errors import InputError
+from jaxaug.learner import Scoring
 from jaxaug.models import Weights
 from jaxaug.rundir import headline
+from jaxaug.rundir import weights as weights_file
 from jaxaug.rundir.directory import RunDirectory, read_json, write_json
 from jaxaug.rundir.result import ITERATION, Result
 from jaxaug.rundir.scorecard import Scorecard, Tally
@@ -20,6 +23,12 @@ from jaxaug.spec import policy_file
 from jaxaug.spec.policy import PolicySpec
 from jaxaug.training import classifier
 from jaxaug.training.host_loop import Loop, Spent
+from jaxaug.training.job import Job
+
+
+class Tested(NamedTuple):
+    scorecard: Scorecard
+    metrics: dict[str, float]
 
 
 def save_policy(spec: PolicySpec, loop: Loop) -> None:
@@ -33,10 +42,10 @@ def save_policy(spec: PolicySpec, loop: Loop) -> None:
         policy_file.save(schedule, directory.schedule)
 
 
-def save_and_score(job: Job, weights: Weights) -> Scorecard:
+def save_and_score(job: Job, weights: Weights) -> Tested:
     """Writes the weights, and scores them on the test split just as `jaxaug.evaluate` would."""
     dataset, preprocess = job.dataset, job.task.learner.preprocess
-    description = classifier.Description(
+    description = weights_file.Description(
         str(job.settings.model.name),
         job.settings.model.width,
         list(dataset.class_names),
@@ -45,28 +54,40 @@ def save_and_score(job: Job, weights: Weights) -> Scorecard:
         np.asarray(preprocess.std).tolist(),
     )
     if cluster.is_first():
-        classifier.save(job.directory.weights, weights, description)
+        weights_file.save(job.directory.weights, trees.by_path(weights), description)
     assert dataset.test is not None
     trained = classifier.Classifier(description, job.task.learner.model, weights)
-    return _scored(trained, dataset.test)
+    return _scored(trained, dataset.test, job.task.scoring)
 
 
-def _scored(model: classifier.Classifier, split: Split) -> Scorecard:
-    tally, done = Tally(model.class_names), 0
+def _scored(model: classifier.Classifier, split: Split, scoring: Scoring) -> Tested:
+    tally, done, logits = Tally(model.class_names), 0, []
     for chunk in Feed(split, model.batch_size, lambda x: x, streams=True).evaluation():
         count = int((chunk.batches >= 0).sum())
         images, labels = np.asarray(chunk.images[:count]), np.asarray(chunk.labels[:count])
         log_p = model.log_probabilities(images)
         tally.add(log_p, labels, images, lambda row, before=done: split.name(before + row))  # type: ignore[misc]
         done += count
-    return tally.scorecard()
+        logits += [log_p] if scoring.metrics else []
+    own = (
+        jax.jit(Scoring.measured, static_argnums=0)(scoring, (np.concatenate(logits), split.labels))
+        if logits
+        else {}
+    )
+    return Tested(tally.scorecard(), {name: float(value) for name, value in own.items()})
 
 
-def save_result(
-    search: Loop, spent: Spent, card: Scorecard, spec: PolicySpec, facts: dict[str, Any]
-) -> None:
+def save_result(job: Job, search: Loop, spent: Spent, tested: Tested, spec: PolicySpec) -> None:
     """`spent` covers the retraining too. This file marks the run as finished, so it goes last."""
-    directory, training = search.directory, facts["counts"]["train"]
+    directory, card, facts = job.directory, tested.scorecard, read_json(job.directory.data)
+    training, inherited = (
+        facts["counts"]["train"],
+        init_from.test_images_seen(job.settings, job.dataset),
+    )
+    leak = (
+        f"The run of train.init_from trained or chose on {inherited:,} of the test images, which "
+        "flatters the accuracy."
+    )
     card.write(directory.scorecard)
     lines = directory.metrics.read()
     result = Result(
@@ -91,8 +112,11 @@ def save_result(
         caveats=[
             *headline.of_classes(card, training),
             *headline.of_data(facts),
+            *[leak] * bool(inherited),
             *_lost_lines(search, spent.rounds - len({line["round"] for line in lines})),
         ],
+        test_metrics=tested.metrics,  # type: ignore[arg-type]
+        findings=job.search.findings(search.done.state),
     )
     write_json(directory.result, vars(result))
 
@@ -111,7 +135,7 @@ def lost_files(directory: RunDirectory) -> list[str]:
     A `policy.json` that cannot be read may be one that its user is editing, so it is only named.
     """
     readers: dict[Any, Any] = {
-        directory.weights: _check_archive,
+        directory.weights: weights_file.read,
         directory.policy: policy_file.load,
         directory.result: Result.read,
         directory.data: read_json,
@@ -122,23 +146,10 @@ def lost_files(directory: RunDirectory) -> list[str]:
     for path, read in readers.items():
         try:
             read(path)
-        except (
-            InputError,
-            OSError,
-            EOFError,
-            ValueError,
-            RuntimeError,
-            zipfile.BadZipFile,
-        ) as error:
+        except InputError as error:
             if path == directory.policy and path.exists():
                 raise InputError(
                     f"{error} Mend it, or delete it and it is written again."
                 ) from None
             lost.append(path.name)
     return lost
-
-
-def _check_archive(path: Any) -> None:
-    with zipfile.ZipFile(path) as archive:
-        if name := archive.testzip():
-            raise zipfile.BadZipFile(name)

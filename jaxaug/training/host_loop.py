@@ -4,23 +4,27 @@ import contextlib
 import math
 import shutil
 import time
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from jaxaug import cluster
+from jaxaug.devices import cluster
 from jaxaug.errors import RunError
 from jaxaug.rundir.checkpoints import Checkpoint, Checkpoints
 from jaxaug.rundir.directory import RunDirectory, steps_in
 from jaxaug.search import Search
-from jaxaug.search.base import Metrics
+from jaxaug.search.protocol import Metrics
 from jaxaug.spec import policy_file
 from jaxaug.training import interruptions
 
 MOST_HISTORY = 1 << 22
 """The weights that a schedule may hold. A longer or wider search keeps every few rounds'."""
+
+
+Callback = Callable[[dict[str, Any]], object]
 
 
 class Spent(NamedTuple):
@@ -38,14 +42,19 @@ class Loop:
     """
 
     def __init__(
-        self, search: Search, directory: RunDirectory, checkpoint_seconds: float, before: Spent
+        self,
+        search: Search,
+        directory: RunDirectory,
+        checkpoint_seconds: float,
+        before: Spent,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         began = time.monotonic()
         self.search, self.directory, self._before = search, directory, before
         self._folder = directory.retraining if before.rounds else directory.checkpoints
         self._checkpoints, self._period = Checkpoints(self._folder), checkpoint_seconds
         self.done = self._checkpoints.restore(search.init())
-        self._saved_at = -np.inf
+        self._saved_at, self.callbacks = -np.inf, callbacks
         if not self.finished and cluster.is_first():
             directory.rewind(before.rounds + self.done.rounds)
             if not before.rounds:  # A retraining belongs to the search that came before it.
@@ -69,6 +78,16 @@ class Loop:
             line = self._record(state, metrics, seconds)
         interruptions.stop_if_asked()
         return line
+
+    def announce(self, line: dict[str, Any]) -> None:
+        """Hands the first host's callbacks a logged line. If one raises, the round is kept."""
+        try:
+            for callback in self.callbacks if cluster.is_first() else ():
+                callback(dict(line))
+        except Exception:
+            if cluster.is_alone():
+                self.save()
+            raise
 
     def _record(self, state: Any, metrics: Metrics, seconds: float) -> dict[str, Any]:
         began = time.monotonic()
@@ -125,10 +144,7 @@ class Loop:
     def _save_policy_so_far(self) -> None:
         if self._before.rounds or not self.done.rounds or self.directory.result.exists():
             return
-        if hasattr(self.search, "policy_so_far"):
-            policy = self.search.policy_so_far(self.done.state, self.done.rounds)
-        else:
-            policy = self.search.export(self.done.state).policy
+        policy = self.search.policy_so_far(self.done.state, self.done.rounds)
         if policy is not None and cluster.is_first():
             policy_file.save(policy.to_spec(), self.directory.policy)
 
@@ -137,7 +153,8 @@ class Loop:
         kept = f" The checkpoint of round {rounds} is kept in {self._folder}."
         return (
             f"Every replica diverged in round {rounds + 1}: lower train.learning_rate, or raise "
-            f"train.warmup_epochs.{kept if self.done.rounds else ''}"
+            "train.warmup_epochs. A reward that is not finite counts as diverging too."
+            f"{kept if self.done.rounds else ''}"
         )
 
 
@@ -157,6 +174,7 @@ def drive(loop: Loop, progress: bool, title: str | None = None) -> None:
             state, metrics = loop.search.step(loop.done.state, loop.done.rounds)
             metrics = jax.device_get(metrics)
             line = loop.record(state, metrics, time.monotonic() - began)
+            loop.announce(line)
             shown = ("train_loss", "val_accuracy")
             bar.set_postfix({name: line[name] for name in shown if name in line}, refresh=False)
             bar.update()

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-from jaxaug import cluster
+from jaxaug.devices import cluster
 from jaxaug.errors import Terminated
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

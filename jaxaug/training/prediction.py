@@ -15,8 +15,10 @@ from jaxaug.errors import InputError
 from jaxaug.models import Factory
 from jaxaug.reports.tables import csv_line
 from jaxaug.rundir import headline
+from jaxaug.rundir import weights as weights_file
 from jaxaug.rundir.directory import RunDirectory
 from jaxaug.rundir.scorecard import Scorecard, Tally
+from jaxaug.text import printable
 from jaxaug.training.classifier import Classifier, load_model
 
 _SPLITS = {"train": "training", "val": "validation", "test": "test"}
@@ -116,14 +118,15 @@ def evaluate(
         model: As for `load_model`.
         reading: `dir`, `path_column`, `label_column` and `split_column`, as in `config.data`.
     """
-    page = report and files.output(report, reports.START_OF_A_PAGE)
+    page = files.output(report, reports.START_OF_A_PAGE) if report else None
     with _table(out, ("file", "label", *Prediction._fields[1:])) as write:
         trained, known = load_model(run, model), _digests(run)
         names = trained.class_names
         used, read = inputs.labelled(
             data, trained.description.framing, names, split=split, **reading
         )
-        tally, skipped, new = Tally(names), {}, np.zeros(2, int)  # New images: wrong, right.
+        tally, new = Tally(names), np.zeros(2, int)  # Of new images, the wrong and the right.
+        skipped: dict[str, str] = {}
         numbers = {name: number for number, name in enumerate(names)}
         for batch, log_p in trained.batches(read):
             for item, row in zip(batch, _rows(trained, batch, log_p), strict=True):
@@ -158,7 +161,7 @@ def _concluded(
     caveats += headline.of_classes(card)
     if skipped:
         some = [f"{name} ({cause})" for name, cause in list(skipped.items())[:_SKIPPED_SHOWN]]
-        listed = files.printable(", ".join(some))
+        listed = printable(", ".join(some))
         caveats.append(f"{len(skipped):,} file(s) or row(s) were skipped, such as {listed}.")
     recall = {card.class_names[label]: share for label, share in card.recalls.items()}
     return Evaluation(
@@ -191,13 +194,12 @@ def _rows(
 
 def _digests(run: files.PathLike) -> np.ndarray:
     """Of the images that the run trained or chose on, sorted. Weights alone do not have them."""
-    path = files.local(run)
-    stored = RunDirectory(path if path.is_dir() else path.parent).digests
-    try:
-        return np.load(stored)
-    except (OSError, EOFError, ValueError):
-        print(f"Without {stored}, images that the run has seen go unnoticed.", file=sys.stderr)
-        return np.zeros(0, np.uint64)
+    directory = RunDirectory(weights_file.located(run).parent)
+    if (known := directory.read_digests()) is None:
+        print(
+            f"Without {directory.digests}, images that the run saw go unnoticed.", file=sys.stderr
+        )
+    return np.zeros(0, np.uint64) if known is None else known
 
 
 def _among(digests: np.ndarray, known: np.ndarray) -> np.ndarray:

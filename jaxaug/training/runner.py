@@ -3,27 +3,38 @@
 import contextlib
 import errno
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxaug import cluster, files, hardware, reports
-from jaxaug.config import fields
-from jaxaug.config.job import Job
+from jaxaug import files, process, reports, usercode
+from jaxaug.config import fields, idle
 from jaxaug.data import summary
-from jaxaug.errors import JaxaugError, RunError
-from jaxaug.rundir.directory import RunDirectory, read_json, steps_in, write_json
+from jaxaug.devices import cluster, hardware
+from jaxaug.errors import InputError, JaxaugError, RunError
+from jaxaug.rundir.directory import RunDirectory, steps_in, write_json
 from jaxaug.rundir.result import Result
 from jaxaug.training import finishing, host_loop, interruptions
-from jaxaug.training.host_loop import Loop, Spent
+from jaxaug.training.host_loop import Callback, Loop, Spent
+from jaxaug.training.job import Job
 
 _EXAMPLES = 4
 
 
-def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Result:
+def run(
+    config: ConfigDict | Mapping[str, Any],
+    workdir: files.PathLike,
+    *,
+    callbacks: Sequence[Callback] = (),
+) -> Result:
     """Trains, and searches if the config says so. Called again, it resumes or returns at once.
+
+    It calls `jaxaug.setup()`, unless you have.
+
+    Args:
+        callbacks: Functions that are given each round's line of `metrics.jsonl`, as a dict.
 
     Raises:
         InputError: The config, the data or the directory cannot be used. Nothing was compiled.
@@ -31,17 +42,26 @@ def run(config: ConfigDict | Mapping[str, Any], workdir: files.PathLike) -> Resu
     """
     asked, directory = fields.check(config), RunDirectory(workdir)
     with faults_explained(directory), interruptions.handled():
-        job = Job(asked, directory)
+        process.before_training(asked.runtime.compilation_cache)
+        callbacks, job = all_callbacks(callbacks, asked.runtime.callbacks), Job(asked, directory)
+        idle.refuse(job.idle)
         if not cluster.as_first(job.finished() and not finishing.lost_files(directory)):
             with job.claimed():
                 if cluster.as_first(has_work_left(job)):
                     _introduce(job)
-                    with start(job) as loop:
+                    with start(job, callbacks) as loop:
                         finish(job, loop)
         if asked.runtime.report and cluster.is_first() and not directory.report.exists():
             reports.of_run(directory)
         cluster.wait_for_all()
         return Result.read(directory.result)
+
+
+def all_callbacks(given: Sequence[Callback], named: Sequence[str]) -> list[Callback]:
+    """Those given from Python, and then those that `runtime.callbacks` names."""
+    if not isinstance(given, Sequence) or not all(map(callable, given)):
+        raise InputError("callbacks is a list of functions, each of which takes a dict of metrics.")
+    return [*given, *(usercode.find(name, "callback") for name in named)]
 
 
 def has_work_left(job: Job) -> bool:
@@ -90,9 +110,11 @@ def _introduce(job: Job) -> None:
         print(line, file=sys.stderr)
 
 
-def start(job: Job) -> Loop:
+def start(job: Job, callbacks: Sequence[Callback]) -> Loop:
     job.directory.report.unlink(missing_ok=True)
-    return Loop(job.search, job.directory, job.settings.runtime.checkpoint_seconds, Spent())
+    return Loop(
+        job.search, job.directory, job.settings.runtime.checkpoint_seconds, Spent(), callbacks
+    )
 
 
 def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
@@ -109,13 +131,15 @@ def finish(job: Job, loop: Loop, in_sweep: bool = False) -> None:
         finishing.save_policy(spec, loop)
     if outcome.weights is None:
         final = job.retraining(outcome.policy)
-        with Loop(final, directory, runtime.checkpoint_seconds, spent) as retraining:
+        with Loop(
+            final, directory, runtime.checkpoint_seconds, spent, loop.callbacks
+        ) as retraining:
             host_loop.drive(retraining, progress, "Retraining")
         outcome, spent = final.export(retraining.done.state), retraining.spent
     assert outcome.weights is not None
-    card = finishing.save_and_score(job, outcome.weights)
+    tested = finishing.save_and_score(job, outcome.weights)
     if cluster.is_first():
-        finishing.save_result(loop, spent, card, spec, read_json(directory.data))
+        finishing.save_result(job, loop, spent, tested, spec)
         if runtime.report:
             reports.of_run(directory, not in_sweep, spec)
 

@@ -12,10 +12,10 @@ from jaxaug.data.options import ReadOptions
 Reader = Callable[[ReadOptions], Dataset]
 
 
-def _variant(reader: Reader, **customs: Any) -> Reader:
+def _variant(reader: Reader, **usual: Any) -> Reader:
     def read(options: ReadOptions) -> Dataset:
         dataset = reader(options)
-        return dataclasses.replace(dataset, customs={**dataset.customs, **customs})
+        return dataclasses.replace(dataset, usual={**dataset.usual, **usual})
 
     return read
 

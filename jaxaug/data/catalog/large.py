@@ -44,15 +44,15 @@ _IMAGENET_FILES = (
     "ILSVRC2012_img_val.tar",
     "ILSVRC2012_devkit_t12.tar.gz",
 )
-CUSTOMS = {"flip": True, "space": "ohl"}
-IMAGENET = CUSTOMS | {"val_size": 50_000}
-REDUCED_IMAGENET = CUSTOMS | {"train_size": 6000, "val_size": 6000}
+USUAL = {"flip": True, "space": "ohl"}
+IMAGENET = USUAL | {"val_size": 50_000}
+REDUCED_IMAGENET = USUAL | {"train_size": 6000, "val_size": 6000}
 SIDE = 224
 
 
 def imagenet(options: ReadOptions) -> Dataset:
     """ILSVRC 2012. Its validation images are the test split, as in the papers."""
-    folder, customs = options.folder("imagenet"), IMAGENET
+    folder, usual = options.folder("imagenet"), IMAGENET
     train_tar, val_tar, devkit = paths = [folder / name for name in _IMAGENET_FILES]
     if not train_tar.exists() and (folder / "train").is_dir():
         framing = options.framing(SIDE, SIDE, crops=True)
@@ -62,7 +62,7 @@ def imagenet(options: ReadOptions) -> Dataset:
         unpacked = read_folder(folder, asked)
         if unpacked.val is None:
             raise InputError(f"{folder} needs val/, with a folder for each class as in train/.")
-        return dataclasses.replace(unpacked, val=None, test=unpacked.val, customs=customs)
+        return dataclasses.replace(unpacked, val=None, test=unpacked.val, usual=usual)
     if missing := [path.name for path in paths if not path.exists()]:
         raise InputError(
             f"ImageNet cannot be downloaded without an account. Fetch {', '.join(missing)} from "
@@ -86,7 +86,7 @@ def imagenet(options: ReadOptions) -> Dataset:
         )
     train = _split(Spans(train_tar, train_spans), train_names, train_labels, options)
     test = _split(Spans(val_tar, val_spans), val_names, np.searchsorted(wnids, val_wnids), options)
-    return Dataset(train, wnids, test=test, customs=customs)
+    return Dataset(train, wnids, test=test, usual=usual)
 
 
 def reduced_imagenet(options: ReadOptions) -> Dataset:
@@ -103,7 +103,7 @@ def reduced_imagenet(options: ReadOptions) -> Dataset:
 
     splits = {name: narrowed(split) for name, split in whole.splits().items()}
     names = tuple(whole.class_names[number] for number in chosen)
-    return dataclasses.replace(whole, class_names=names, customs=REDUCED_IMAGENET, **splits)  # type: ignore[arg-type]
+    return dataclasses.replace(whole, class_names=names, usual=REDUCED_IMAGENET, **splits)  # type: ignore[arg-type]
 
 
 def stanford_cars(options: ReadOptions) -> Dataset:
@@ -123,7 +123,7 @@ def stanford_cars(options: ReadOptions) -> Dataset:
         )
 
     test_split = read("cars_test", archives.Member(str(test), test.read_bytes()))
-    return Dataset(read("cars_train", train), classes, test=test_split, customs=CUSTOMS)
+    return Dataset(read("cars_train", train), classes, test=test_split, usual=USUAL)
 
 
 def _split(store: Store, names: np.ndarray, labels: np.ndarray, options: ReadOptions) -> Split:

@@ -15,7 +15,7 @@ class Outline(NamedTuple):
     test: int
     classes: int
     shape: tuple[int, int, int]
-    customs: dict[str, Any]
+    usual: dict[str, Any]
 
     def blank(self, options: ReadOptions) -> Dataset:
         """Black images that take no memory."""
@@ -30,7 +30,7 @@ class Outline(NamedTuple):
 
         names = tuple(map(str, range(self.classes)))
         test = split(self.test, self.train)
-        return Dataset(split(self.train, 0), names, test=test, customs=self.customs)
+        return Dataset(split(self.train, 0), names, test=test, usual=self.usual)
 
 
 _SMALL, _LARGE = (32, 32, 3), (large.SIDE, large.SIDE, 3)
@@ -42,7 +42,7 @@ OUTLINES = {
     "svhn": Outline(604_388, 26_032, 10, _SMALL, small.SVHN),
     "fashion_mnist": Outline(60_000, 10_000, 10, (28, 28, 1), small.FASHION),
     "imagenet": Outline(1_281_167, 50_000, 1000, _LARGE, large.IMAGENET),
-    "stanford_cars": Outline(8_144, 8_041, 196, _LARGE, large.CUSTOMS),
+    "stanford_cars": Outline(8_144, 8_041, 196, _LARGE, large.USUAL),
     "reduced_cifar10": Outline(50_000, 10_000, 10, _SMALL, small.CIFAR | small.REDUCED_CIFAR),
     "reduced_svhn": Outline(73_257, 26_032, 10, _SMALL, small.SVHN | small.REDUCED_SVHN),
     "reduced_imagenet": Outline(153_740, 6_000, 120, _LARGE, large.REDUCED_IMAGENET),
@@ -52,7 +52,7 @@ OUTLINES = {
             planted.MOST_IMAGES,
             2 * len(task.properties),
             _SMALL,
-            planted.CUSTOMS,
+            planted.USUAL,
         )
         for name, task in planted.TASKS.items()
     },

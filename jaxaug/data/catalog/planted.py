@@ -14,7 +14,7 @@ from jaxaug.data.options import ReadOptions
 
 _ANIMALS = range(2, 8)
 MOST_IMAGES = 10_000  # Of each split.
-CUSTOMS = {"train_size": 2000, "val_size": 1000}
+USUAL = {"train_size": 2000, "val_size": 1000}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Planted:
         source = small.cifar10(options)
         assert source.test is not None
         names = tuple(f"{kind}, {p}" for kind in ("vehicle", "animal") for p in self.properties)
-        return Dataset(self._of(source.train), names, test=self._of(source.test), customs=CUSTOMS)
+        return Dataset(self._of(source.train), names, test=self._of(source.test), usual=USUAL)
 
     def _of(self, split: Split) -> Split:
         split, count = split.sample(MOST_IMAGES, 0), len(self.properties)

@@ -78,7 +78,7 @@ def digits(options: ReadOptions) -> Dataset:
     bunch = load_digits()
     whole = from_arrays(bunch.images / 16, bunch.target)
     train, test = hold_out(whole.train, 0.2, 0, "test")
-    return dataclasses.replace(whole, train=train, test=test, customs={"space": "ohl"})
+    return dataclasses.replace(whole, train=train, test=test, usual={"space": "ohl"})
 
 
 def cifar10(options: ReadOptions) -> Dataset:
@@ -115,12 +115,12 @@ def fashion_mnist(options: ReadOptions) -> Dataset:
     return _dataset(folder, read("train"), read("t10k"), _FASHION_CLASSES, FASHION)
 
 
-def _dataset(folder: Path, train: Any, test: Any, names: Any, customs: dict) -> Dataset:
+def _dataset(folder: Path, train: Any, test: Any, names: Any, usual: dict) -> Dataset:
     try:
         dataset = from_arrays(*train, x_test=test[0], y_test=test[1], class_names=names)  # type: ignore[misc]
     except InputError as error:
         raise InputError(f"The files in {folder} are not the publisher's: {error}") from None
-    return dataclasses.replace(dataset, customs=customs)
+    return dataclasses.replace(dataset, usual=usual)
 
 
 def _cifar(

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxaug import policies
-from jaxaug.search import reinforce
+from jaxaug.errors import InputError
+from jaxaug.ohl import paper
 from jaxaug.spaces import Space
 from jaxaug.trees import static
 
@@ -22,21 +23,24 @@ Theta = Any
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Distribution:
-    """Pair (i, j) has the logit u_i + u_j + pair_ij, where u_i = op_(op of i) + element_i."""
+    """Pair (i, j) has the logit u_i + u_j + pair_ij, where u_i = op_(op of i) + element_i.
+
+    `terms` says which of the three kinds of parameter θ has. The paper's has only "pair".
+    """
 
     pairs: policies.Policy
     op_of: Int[Array, " E"]
     log_prior: Float[Array, " K"]
     """Up to a constant. θ = 0 stands for the prior."""
     terms: tuple[Term, ...] = static()
-    link: reinforce.Link = static()
+    link: paper.Link = static()
 
     @classmethod
     def over(
         cls,
         space: Space,
         terms: tuple[Term, ...],
-        link: reinforce.Link,
+        link: paper.Link,
         prior: Prior,
         strength: float,
     ) -> "Distribution":
@@ -60,7 +64,7 @@ class Distribution:
         return (each[:, None] + each + theta.get("pair", 0)).ravel()
 
     def log_probabilities(self, theta: Theta) -> Float[Array, " K"]:
-        return reinforce.log_probabilities(self.logits(theta), self.link, self.log_prior)
+        return paper.log_probabilities(self.logits(theta), self.link, self.log_prior)
 
     def policy(self, theta: Theta) -> policies.Policy:
         return self.pairs.with_weights(jnp.exp(self.log_probabilities(theta)))
@@ -69,10 +73,14 @@ class Distribution:
         self, theta: Theta, counts: Float[Array, "N K"], advantages: Float[Array, " N"]
     ) -> Theta:
         """The score-function gradient. A term gets the evidence of every pair that it is in."""
+        if (shape := jnp.shape(counts)) != (len(advantages), len(self.log_prior)):
+            raise InputError(
+                f"counts must be [N, K] = [{len(advantages)}, {len(self.log_prior)}], with a row "
+                f"for each reward; got {list(shape)}."
+            )
         logits, pull_back = jax.vjp(self.logits, theta)
-        return pull_back(reinforce.gradient(logits, counts, advantages, self.link, self.log_prior))[
-            0
-        ]
+        by_pair = paper.score_gradient(logits, counts, advantages, self.link, self.log_prior)
+        return pull_back(by_pair)[0]
 
     def divergence(self, theta: Theta) -> Float[Array, ""]:
         """KL(p_θ ‖ prior)."""

@@ -11,9 +11,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from jaxaug import cluster
+from jaxaug.devices import cluster
+from jaxaug.devices.hardware import on_accelerator
 from jaxaug.errors import InputError
-from jaxaug.hardware import on_accelerator
 
 T = TypeVar("T")
 PlacementName = Literal["auto", "sequence", "vmap", "shard"]
@@ -196,13 +196,13 @@ def _divides(rows: Array) -> bool:
     return _BATCH in mesh.auto_axes and len(rows) % mesh.shape[_BATCH] == 0
 
 
-def take(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:
+def pick(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:
     """The replicas at `parents`: one for an index, a population's next for N."""
     return jax.tree.map(lambda x: x[parents], tree)
 
 
 def broadcast(tree: PyTree, winner: Int[Array, ""]) -> PyTree:
-    """`take` of one replica, as a masked sum: across devices, it moves one copy and not N."""
+    """`pick` of one replica, as a masked sum: across devices, it moves one copy and not N."""
 
     def one(x: Array) -> Array:
         wanted = (jnp.arange(len(x)) == winner).reshape(-1, *[1] * (x.ndim - 1))
@@ -215,7 +215,7 @@ def _in_sequence(function: Update) -> Update:
     def run(states: Any, inputs: Any) -> tuple[Any, Any]:
         count = len(jax.tree.leaves(inputs)[0])
         if count == 1:
-            return jax.tree.map(lambda x: x[None], function(*take((states, inputs), 0)))
+            return jax.tree.map(lambda x: x[None], function(*pick((states, inputs), 0)))
 
         def one(states: Any, numbered: tuple[Array, Any]) -> tuple[Any, Any]:
             index, own = numbered

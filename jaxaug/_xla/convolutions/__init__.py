@@ -15,15 +15,15 @@ from jax import lax
 from jax.extend import core
 from jaxtyping import Array
 
-from jaxaug import hardware
-from jaxaug.convolutions.forms import channels_last
+from jaxaug._xla import switch
+from jaxaug._xla.convolutions.forms import channels_last
 
 T = TypeVar("T")
 
 
 def with_fast_convolutions(function: Callable[..., T], *args: Any) -> T:
     """`function(*args)`. Differentiate inside `function`, so that the gradients are rewritten."""
-    if hardware.on_accelerator():
+    if not switch.is_on_for_a_cpu():
         return function(*args)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     results = core.jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))
@@ -50,9 +50,12 @@ def _rewritten_equation(equation: core.JaxprEqn) -> core.JaxprEqn:
 @functools.cache
 def _replacement(parameters: tuple[tuple[str, Any], ...]) -> Callable[[Array, Array], Array]:
     # Under vmap, replicas take turns: XLA's grouped convolution is several times slower.
-    return jax.jit(
-        jax.custom_batching.sequential_vmap(functools.partial(_convolve, dict(parameters)))
-    )
+    fast = jax.custom_batching.sequential_vmap(functools.partial(_convolve, dict(parameters)))
+    # That has no gradient, so a rewritten step that is differentiated again uses the plain form.
+    plain = functools.partial(lax.conv_general_dilated_p.bind, **dict(parameters))
+    convolve = jax.custom_jvp(lambda lhs, rhs: fast(lhs, rhs))
+    convolve.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return jax.jit(convolve)
 
 
 def _convolve(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:

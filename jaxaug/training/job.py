@@ -6,20 +6,23 @@ import hashlib
 import importlib.metadata
 import platform
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jaxaug
-from jaxaug import cluster, hardware
 from jaxaug import search as searches
-from jaxaug.config import automatic, fields, fixed_policy, identity
+from jaxaug.config import automatic, fields, fixed_policy, idle, init_from
 from jaxaug.config.settings import Settings
 from jaxaug.config.task import Reading, Statistics, channel_statistics, load_data, make_task
 from jaxaug.data import Dataset
+from jaxaug.data.sources import kind_of
+from jaxaug.devices import cluster, hardware
 from jaxaug.errors import InputError
 from jaxaug.policies import Policy, Schedule
 from jaxaug.rundir.directory import RunDirectory
-from jaxaug.search.base import Workload
+from jaxaug.search import Workload
 from jaxaug.search.plain import Plain
+from jaxaug.training import identity
 
 Loader = Callable[[Settings, Reading], Dataset]
 
@@ -34,15 +37,18 @@ class Job:
         load: Loader = load_data,
         reading: Reading | None = None,
     ) -> None:
-        hardware.use_every_core()
-        hardware.keep_compiled_programs(asked.runtime.compilation_cache)
         self.asked, self._directory = asked, directory
+        if directory:
+            refuse_as_workdir(asked.data.source, directory.path)
         self._policy = fixed_policy.build(asked.policy)
         stored = directory.stored_config() if directory else {}
         inherited = identity.inherit(asked, stored)
         self._reading = Reading.of(stored) if stored else reading or Reading()
         self.dataset = load(inherited, self._reading)
         self.settings = automatic.resolve(inherited, self.dataset)
+        self.name: str = self.settings.search["name"]
+        self.kind, self.options = searches.get(self.name), fields.search_options(self.settings)
+        self.is_new = not stored
 
     @property
     def directory(self) -> RunDirectory:
@@ -52,15 +58,15 @@ class Job:
     @functools.cached_property
     def task(self) -> searches.Task:
         """The task of the search. Only a final training may have the validation images too."""
-        return self._task(self._policy, final=self._name == "none")
+        return self._task(self._policy, final=not self.kind.learns)
 
     @functools.cached_property
     def search(self) -> searches.Search:
-        return searches.get(self._name)(self.task, fields.search_options(self.settings))
+        return self.kind(self.task, self.options)
 
     @property
     def workload(self) -> Workload:
-        return getattr(self.search, "workload", Workload(self.task))
+        return self.search.workload or Workload(self.task)
 
     def retraining(self, policy: Policy | Schedule) -> Any:
         return Plain(self._task(policy, final=True), Plain.Options())
@@ -76,11 +82,16 @@ class Job:
     def check(self) -> None:
         """Raises what building the model and the search would raise. It compiles nothing."""
         retrains = self.workload.retrains
-        if self.settings.train.with_validation and self._name != "none" and not retrains:
+        if self.settings.train.with_validation and self.kind.learns and not retrains:
             raise InputError(
-                f"train.with_validation is set, but the search {self._name!r} chooses on the "
+                f"train.with_validation is set, but the search {self.name!r} chooses on the "
                 "validation images while it trains the final model; leave it unset."
             )
+
+    @property
+    def idle(self) -> dict[str, str]:
+        """The fields that are set to no effect. A stored run goes on as it began."""
+        return idle.fields_of(self.asked, self.settings) if self.is_new else {}
 
     def finished(self) -> bool:
         """Whether the directory holds this run's result. Another run there is refused."""
@@ -112,15 +123,21 @@ class Job:
             identity.require_same(self._record, stored, self.directory.path)
         return bool(stored)
 
-    @property
-    def _name(self) -> str:
-        return self.settings.search["name"]
-
     @functools.cached_property
     def _record(self) -> dict[str, Any]:
-        digest = hashlib.sha256(repr(self._policy.to_spec()).encode()).hexdigest()[:16]
+        spec = self._policy.to_spec()
+        digest = hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
         contents = {"data.source": self.dataset.fingerprint, "policy.name": digest}
-        return identity.record(self.asked, self.settings, contents)
+        if source := init_from.source_of(self.settings):
+            contents["train.init_from"] = source.digest
+        report = {"learns": self.kind.learns, **self.kind.report(self.options)}
+        return identity.record(self.asked, self.settings, contents, spec) | {"report": report}
+
+
+def refuse_as_workdir(source: str, workdir: Path) -> None:
+    """The directory of a run or a sweep is never read as data, so it cannot be the data's own."""
+    if workdir.resolve() == Path(source).expanduser().resolve() and kind_of(source) == "folder":
+        raise InputError("The workdir is the data's own folder; give one inside it, or elsewhere.")
 
 
 @functools.cache

@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxaug.backend import from_stored
-from jaxaug.convolutions.blocks import Padding, in_blocks, padded, summed_in_blocks
+from jaxaug._xla.arrays import from_stored
+from jaxaug._xla.convolutions.blocks import Padding, in_blocks, padded, summed_in_blocks
 
 _SIDE, _TAPS = 4, 3
 _POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # And infinity. ±1 and ±2 would round worse.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxaug import replicas
-from jaxaug.backend import from_stored
-from jaxaug.convolutions import winograd
-from jaxaug.convolutions.blocks import padded, summed_in_blocks
+from jaxaug._xla.arrays import from_stored
+from jaxaug._xla.convolutions import winograd
+from jaxaug._xla.convolutions.blocks import padded, summed_in_blocks
+from jaxaug.devices import replicas
 
 _STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
 

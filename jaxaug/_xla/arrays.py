@@ -7,12 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxaug.hardware import on_accelerator
+from jaxaug._xla import switch
 
 T = TypeVar("T")
 
 
-def take(rows: Shaped[Array, "R *rest"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
+def barrier(arrays: T) -> T:
+    """The same arrays, which the compiler may neither merge with their makers nor fold away."""
+    return jax.lax.optimization_barrier(arrays) if switch.is_on() else arrays
+
+
+def gather(rows: Shaped[Array, "R *rest"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
     """`rows[index]`, for indices known to be in range."""
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -24,7 +29,7 @@ def from_stored(function: Callable[..., T], like: T, *arrays: Any) -> T:
     pixel without vector instructions. JAX 0.10 drops an `optimization_barrier` before it fuses,
     but nothing fuses into a branch, and the barrier does hide that this one is always taken.
     """
-    if on_accelerator():
+    if not switch.is_on_for_a_cpu():
         return function(*arrays)
     always = jax.lax.optimization_barrier(jnp.int32(1))
     return jax.lax.switch(always, [lambda *_: like, function], *arrays)
@@ -32,12 +37,12 @@ def from_stored(function: Callable[..., T], like: T, *arrays: Any) -> T:
 
 def sums_before(counts: Int[Array, "R *rest"]) -> Int[Array, "R *rest"]:
     """For each row, the sum of the rows before it. A CPU runs the short loop as one kernel."""
-    if on_accelerator():
+    if not switch.is_on_for_a_cpu():
         return jnp.cumsum(counts, axis=0) - counts
     return jax.lax.scan(lambda total, row: (total + row, total), counts[0] * 0, counts)[1]
 
 
 def rank(edges: Int[Array, " K"], points: Int[Array, "..."]) -> Int[Array, "..."]:
     """How many of the sorted edges are at or below each point."""
-    method = "compare_all" if on_accelerator() or len(edges) <= 32 else "scan"
+    method = "scan" if switch.is_on_for_a_cpu() and len(edges) > 32 else "compare_all"
     return jnp.searchsorted(edges, points, side="right", method=method)

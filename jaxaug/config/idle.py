@@ -1,0 +1,41 @@
+"""Finds the fields that have been set and would have no effect, so that they can be refused."""
+
+from collections.abc import Mapping
+
+from jaxaug import search as searches
+from jaxaug import usercode
+from jaxaug.config import fields
+from jaxaug.config.settings import Settings, Train
+from jaxaug.errors import InputError
+from jaxaug.learner.optimizer import takes_decay
+
+
+def fields_of(asked: Settings, resolved: Settings) -> dict[str, str]:
+    """Each such field's dotted path, with the reason."""
+    search = searches.get(resolved.search["name"]).idle(fields.search_options(resolved))
+    idle = {f"search.{name}": why for name, why in search.items()}
+    changed = (
+        n
+        for n in _unread(asked.train).items()
+        if getattr(asked.train, n[0]) != getattr(Train(), n[0])
+    )
+    return idle | {f"train.{name}": why for name, why in changed}
+
+
+def refuse(idle: Mapping[str, str]) -> None:
+    for path, why in idle.items():
+        raise InputError(f"{path} has no effect here: {why}.")
+
+
+def _unread(train: Train) -> dict[str, str]:
+    unread = (
+        {"drop_factor": "the cosine schedule has no drops"} if train.schedule == "cosine" else {}
+    )
+    if train.optimizer != "sgd":
+        unread["nesterov"] = "it is an option of the optimiser sgd"
+    if usercode.is_reference(train.optimizer):
+        code = usercode.find(train.optimizer, "optimiser")
+        names = ["momentum"] + ["weight_decay"] * (not callable(code) or not takes_decay(code))
+        names += [] if callable(code) else ["learning_rate", "warmup_epochs", "schedule"]
+        unread |= dict.fromkeys(names, "train.optimizer is your own, and is not given it")
+    return unread

@@ -1,0 +1,84 @@
+"""Runs rounds of N replicas on a task's data."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import jax
+
+from jaxaug.data.feed import Chunk
+from jaxaug.devices import replicas
+from jaxaug.search.population import Population
+from jaxaug.search.protocol import Metrics, Search, Workload
+from jaxaug.search.task import Task
+
+T = TypeVar("T")
+
+
+class RoundRunner:
+    """Holds a task's data on the devices of N replicas, and runs its rounds.
+
+    Nothing is put on a device before it is used.
+    """
+
+    def __init__(self, task: Task, count: int, placement: replicas.Placement | None = None) -> None:
+        self.task = task
+        self.placement = placement or task.place(count)
+        self.train = task.feed(task.train, self.placement)
+        self.val = task.feed(task.val, self.placement) if task.val else None
+        self.scored_images = len(task.val or ())
+
+    @functools.cached_property
+    def population(self) -> Population:
+        task, key = self.task, jax.random.key(self.task.seed)
+        return self.placement.put(
+            Population(task.learner, key, self.placement, task.scoring, self.scored_images)
+        )
+
+    @property
+    def workload(self) -> Workload:
+        count = self.placement.count
+        return Workload(self.task, count, self.task.rounds * count * len(self.task.val or ()))
+
+    @property
+    def streams(self) -> bool:
+        return self.train.streams or bool(self.val and self.val.streams)
+
+    def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
+        """The training and the validation data of a round."""
+        train = self.train.training(self.task.seed, *self.task.span(index))
+        return train, self.val.evaluation() if self.val else []
+
+    def run(self, round_: Callable[..., T], index: int, *args: Any) -> T:
+        """Calls `round_(population, *args, train, val)` as one compiled program.
+
+        When the data streams, the same function runs in Python, a compiled program a chunk.
+        """
+        function = round_ if self.streams else jax.jit(round_)
+        return function(self.population, *args, *self.chunks(index))
+
+    def images_trained(self, rounds: int) -> int:
+        return self.task.steps_before(rounds) * self.task.batch_size * self.placement.count
+
+
+class CompiledSearch(Search):
+    """A search whose round is one pure function. A sweep can run several of these side by side."""
+
+    def __init__(self, runner: RoundRunner) -> None:
+        self.runner, self.rounds, self.workload = runner, runner.task.rounds, runner.workload
+
+    def round(self) -> tuple[Callable[..., tuple[Any, Metrics]], Any]:
+        """A function of (population, constants, state, *chunks), and those constants."""
+        raise NotImplementedError
+
+    @property
+    def is_only_its_round(self) -> bool:
+        """False if a subclass has its own `step`, which running side by side would pass over."""
+        return getattr(self.step, "__func__", None) is CompiledSearch.step
+
+    def step(self, state: Any, index: int) -> tuple[Any, Metrics]:
+        function, constants = self.round()
+        return self.runner.run(function, index, constants, state)
+
+    def images_trained(self, rounds: int) -> int:
+        return self.runner.images_trained(rounds)

@@ -10,6 +10,8 @@ import pytest
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 _CACHE = tempfile.TemporaryDirectory(prefix="jaxaug-tests-")
 os.environ["JAXAUG_CACHE"] = _CACHE.name
+# Most of the tests' time is compiling. `.ci/run` checks pixels at XLA's default level too.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 # Workers inherit this, and so share their compiled programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_CACHE.name}/programs")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")

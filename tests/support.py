@@ -19,6 +19,11 @@ CIFAR_SHEETS = ROOT.parent / "shared" / "data"
 needs_cifar = pytest.mark.skipif(not CIFAR_SHEETS.exists(), reason="CIFAR-10 sheets are absent")
 needs_devices = pytest.mark.skipif(len(jax.devices()) < 4, reason="needs four devices")
 PHOTOS = load_sample_images().images
+jaxaug.spaces.register(
+    jaxaug.spaces.Space("two_ops", map(jaxaug.spaces.get("ohl").ops.get, ("rotate", "invert")))
+)
+FEW_OPS = {"search.space": "two_ops"}
+"""Most of a tiny run's time is compiling its ops."""
 
 
 def varied_images(rng, count, shape):

@@ -150,6 +150,7 @@ def test_gradients_pass_by_an_augmented_batch():
 @needs_devices
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("form", ["looped", "batched"])
+@pytest.mark.slow
 def test_a_sharded_batch_gives_the_same_pixels_and_stays_sharded(axis_type, form):
     mesh = jax.make_mesh((4,), ("batch",), (axis_type,))
     policy = policies.from_choices([[Step("sample_pairing", 0.3)], [Step("rotate", 9)]], draws=2)

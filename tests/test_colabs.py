@@ -20,6 +20,7 @@ OLD = {"jax": "0.7.2", "flax": "0.11.2", "numpy": "2.1.3", "scipy": "1.16.3"}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.slow
 def test_a_notebook_runs_on_one_device_with_public_names_only(name, tmp_path, monkeypatch):
     if name == "your_images":
         pytest.importorskip("torchvision")

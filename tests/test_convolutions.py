@@ -9,8 +9,8 @@ import pytest
 from jax import lax
 from support import needs_devices
 
-from jaxaug import replicas
-from jaxaug.convolutions import with_fast_convolutions
+from jaxaug._xla import with_fast_convolutions
+from jaxaug.devices import replicas
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 CASES = {
@@ -77,7 +77,7 @@ def test_devices_that_share_a_batch_exchange_only_the_weight_gradient():
 
     spread, inputs = jax.jit(lambda w, x: placement.map(replica, w, x)), placement.put((w, x[None]))
     assert placement.split == 4
-    assert_close(replicas.take(spread(*inputs), 0), jax.jit(function)(x, w))
+    assert_close(replicas.pick(spread(*inputs), 0), jax.jit(function)(x, w))
     text = spread.lower(*inputs).compile().as_text()
     assert re.findall(r" (all-[\w-]+|collective-permute)\(", text) == ["all-reduce"]
 

@@ -131,7 +131,7 @@ def test_cifar100_takes_the_fine_label(tmp_path):
     )
     dataset = load("cifar100", dir=tmp_path, val_size=0)
     assert_holds_the_images(dataset)
-    assert dataset.class_names[9] == "name_9" and dataset.customs["flip"]
+    assert dataset.class_names[9] == "name_9" and dataset.usual["flip"]
 
 
 def test_svhn_stores_zero_as_ten_and_is_never_flipped(tmp_path):
@@ -143,7 +143,7 @@ def test_svhn_stores_zero_as_ten_and_is_never_flipped(tmp_path):
     assert_holds_the_images(load("svhn", dir=tmp_path, val_size=0))
     for name in ("svhn_core", "reduced_svhn"):
         core = load(name, dir=tmp_path, val_size=0)
-        assert len(core.train) == 30 and not core.customs.get("flip")
+        assert len(core.train) == 30 and not core.usual.get("flip")
     path = tmp_path / "test_32x32.mat"
     for length in (9000, 0):
         path.write_bytes(path.read_bytes()[:length])
@@ -258,6 +258,7 @@ def test_cars_unpacks_inside_its_own_folder_only(tmp_path):
 
 
 @needs_cifar
+@pytest.mark.slow
 def test_real_cifar10_is_the_same_as_npz_binary_and_png_files(tmp_path):
     unpack = [sys.executable, CIFAR_SHEETS / "unpack_cifar10.py", tmp_path, "--binary", "--folder"]
     subprocess.run(unpack, check=True)

@@ -13,9 +13,10 @@ from support import PHOTOS, needs_cifar, tiny_config, weights
 import jaxaug
 from jaxaug import models
 from jaxaug.config.task import load_data
-from jaxaug.learner import Learner, Preprocess, Recipe
+from jaxaug.learner import Learner, Optimization, Preprocess
 from jaxaug.models import dual_path, efficientnet, noise, pyramidnet, shake_shake
 from jaxaug.models.layers import Layers
+from jaxaug.sweeps.controls import Controls
 from jaxaug.sweeps.design import Design
 
 KEY = jax.random.key(0)
@@ -34,6 +35,7 @@ KEY = jax.random.key(0)
         ("efficientnet-b7", None, 1000, 66_347_960),
     ],
 )
+@pytest.mark.slow
 def test_parameter_counts_are_the_published_ones(name, width, classes, parameters):
     side = 32 if classes == 10 else 224
     assert models.build(name, classes, (side, side, 3), width=width).parameters == parameters
@@ -114,12 +116,13 @@ SHALLOW = {
 
 @needs_cifar
 @pytest.mark.parametrize("family", SHALLOW)
+@pytest.mark.slow
 def test_the_loss_falls_on_cifar_and_no_convolution_is_left_in_a_slow_form(family, cifar_folder):
     with np.load(cifar_folder / "cifar10.npz") as cifar:
         images, labels = cifar["x_test"], cifar["y_test"].astype("int32")
     model = models.build(SHALLOW[family], 10, (32, 32, 3))
     preprocess = Preprocess(np.float32(120), np.float32(64), 0, False, 0)
-    learner = Learner(preprocess, Recipe(0.1, 0, 0.9, 0, 0, 60, 5.0, True), model)
+    learner = Learner(preprocess, Optimization(0.1, 0, 0.9, 0, 0, 60, 5.0, True), model)
 
     def train(state, images, labels):
         def step(state, key):
@@ -146,6 +149,7 @@ def timms_resnet50():
     return timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
 
 
+@pytest.mark.slow
 def test_resnet50_with_timms_weights_gives_timms_logits(timms_resnet50):
     import torch
 
@@ -159,11 +163,15 @@ def test_resnet50_with_timms_weights_gives_timms_logits(timms_resnet50):
         expected = timms_resnet50(torch.from_numpy(inputs).permute(0, 3, 1, 2)).numpy()
     model = models.build("resnet50", 1000, (224, 224, 3), pretrained="timm/resnet50.a1_in1k")
     with jax.default_matmul_precision("highest"):
-        logits, _ = jax.jit(model.apply)(model.pretrained, inputs, None)
+        like = jax.eval_shape(model.init, jax.random.key(0))
+        logits, _ = jax.jit(model.apply)(
+            jaxaug.trees.from_paths(model.pretrained, like), inputs, None
+        )
     print(f"largest difference {np.abs(logits - expected).max():.1e}")
     np.testing.assert_allclose(logits, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_a_files_weights_with_a_new_head(tmp_path, monkeypatch):
     torchvision, files = (
         pytest.importorskip("torchvision"),
@@ -182,7 +190,11 @@ def test_a_run_starts_from_a_files_weights_with_a_new_head(tmp_path, monkeypatch
     grey = state["conv1.weight"].sum(1, keepdim=True).permute(2, 3, 1, 0)
     np.testing.assert_allclose(trained["params/stem/conv/kernel"], grey, atol=1e-4)
     assert trained["params/head/kernel"].shape == (64, 10)
-    assert jaxaug.load_model(tmp_path / "run").predict(PHOTOS[0]) in "0123456789"
+    model, test = jaxaug.load_model(tmp_path / "run"), jaxaug.data.load("digits").test
+    chances = model.probabilities(test.images)[np.arange(len(test)), test.labels]
+    assert -np.log(chances).mean() == pytest.approx(
+        jaxaug.load_run(tmp_path / "run").result.test_loss, rel=1e-4
+    )
 
     # In a sweep, each arm has the image size that it would have alone.
     for number, label in enumerate("ab" * 4):
@@ -192,7 +204,7 @@ def test_a_run_starts_from_a_files_weights_with_a_new_head(tmp_path, monkeypatch
         )
     config = jaxaug.make_config(data=tmp_path / "photos", search="none")
     grid = {"model.pretrained": [None, str(own["model.pretrained"])]}
-    design = Design(config, grid, 1, {}, load_data)
+    design = Design(config, grid, 1, Controls(with_defaults=False), load_data)
     small, large = (design.job(run, None).dataset.image_shape[0] for run in design.runs)
     assert small < large
 

@@ -10,9 +10,10 @@ from support import log, tiny_config, weights
 
 import jaxaug
 from jaxaug import models
-from jaxaug.learner import Preprocess, Recipe
+from jaxaug.data.decode import Framing
+from jaxaug.learner import Optimization, Preprocess
 from jaxaug.models.batch_norm import BatchNorm
-from jaxaug.training.classifier import Description, save
+from jaxaug.rundir.weights import Description, save
 
 KEY = jax.random.key(0)
 
@@ -57,6 +58,7 @@ def test_batch_norm_is_flaxs():
 
 
 @pytest.mark.parametrize("own", [OwnNnx, OwnLinen])
+@pytest.mark.slow
 def test_a_users_model_trains_with_its_dropout_and_statistics(own, tmp_path):
     name = jaxaug.make_config(model=own).model.name
     model, x = models.build(name, 10, (8, 8, 1)), jax.random.normal(KEY, (4, 8, 8, 1))
@@ -80,8 +82,8 @@ def test_an_import_path_names_a_model_but_a_weights_file_imports_nothing(tmp_pat
         with pytest.raises(jaxaug.InputError, match="model"):
             models.find(path)
     (tmp_path / "evil.py").write_text("raise SystemExit")
-    description = Description(f"{tmp_path}/evil.py:Net", None, ["a"], [8, 8, 1], False, [0], [1])
-    save(tmp_path / "weights.npz", models.Weights({}, {}), description)
+    description = Description(f"{tmp_path}/evil.py:Net", None, ["a"], Framing(8, 8, 1), [0], [1])
+    save(tmp_path / "weights.npz", {}, description)
     with pytest.raises(jaxaug.InputError, match="pass it as `model`"):
         jaxaug.load_model(tmp_path)
 
@@ -113,7 +115,7 @@ def test_crop_flip_policy_cutout_and_normalisation_in_that_order():
 
 
 def test_the_optimiser_clips_then_decays_with_nesterov_momentum_and_a_cosine():
-    recipe = Recipe(0.2, 0.01, 0.9, 0.0, 10, 110, clip_norm=5.0, nesterov=True)
+    recipe = Optimization(0.2, 0.01, 0.9, 0.0, 10, 110, clip_norm=5.0, nesterov=True)
     rates = [float(recipe.rate(step)) for step in (0, 9, 10, 60, 110)]
     assert rates == pytest.approx([0.02, 0.2, 0.2, 0.1, 0], abs=1e-7)
     params, optimizer = jnp.array([100.0, 0.0]), recipe.optimizer(10)

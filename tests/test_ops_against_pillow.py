@@ -6,7 +6,9 @@ import random
 
 import jax
 import numpy as np
+import PIL
 import pytest
+from packaging.version import Version
 from PIL import Image, ImageEnhance, ImageOps
 from support import PHOTOS, varied_images
 
@@ -142,6 +144,7 @@ def test_nearest_warps_are_identical_on_nearly_every_pixel(shape, form):
 @pytest.mark.parametrize("shape", [(37, 53, 3), (120, 96, 1)], ids=str)
 @pytest.mark.parametrize("sampling", ["bilinear", "bicubic"])
 @forms
+@pytest.mark.slow
 def test_interpolated_warps_are_within_one_level_on_nearly_every_pixel(shape, sampling, form):
     look = {"fillcolor": fill_for(shape), "resample": Image.Resampling[sampling.upper()]}
     for op, warp in WARPS.items():
@@ -172,6 +175,13 @@ def test_both_forms_give_the_same_pixels(shape):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Pillow may fuse its own arithmetic")
 @pytest.mark.parametrize("name", ["contrast", "color"])
 def test_a_blend_rounds_its_product_before_the_sum_as_pillow_does(name):
+    """Pillow rounded the sum down, as we do, until 13.1 took the nearest level."""
+    enhancer = getattr(ImageEnhance, name.title())(Image.fromarray(PHOTOS[0]))
+    base, offset = (
+        np.float32(enhancer.degenerate),
+        0.5 * (Version(PIL.__version__) >= Version("13.1")),
+    )
     for factor in (0.3, 1.3, 1.6):
-        expected = WITHIN_ONE_LEVEL[name](Image.fromarray(PHOTOS[0]), factor)
-        np.testing.assert_array_equal(getattr(jaxaug.ops, name)(PHOTOS[0], factor), expected)
+        mixed = np.clip(base + np.float32(factor) * (PHOTOS[0] - base), 0, 255)
+        np.testing.assert_array_equal(enhancer.enhance(factor), np.floor(mixed + offset))
+        np.testing.assert_array_equal(getattr(jaxaug.ops, name)(PHOTOS[0], factor), np.floor(mixed))

@@ -31,6 +31,7 @@ def chosen(points, rewards, true):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_the_controller_beats_random_search_with_the_papers_settings(seed):
     rng, options = np.random.RandomState(seed), autoaugment.AutoAugment.Options()
     true, reward = planted(rng)

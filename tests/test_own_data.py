@@ -30,6 +30,7 @@ def photos(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_one_command_gives_a_model_and_a_policy(photos, tmp_path, capsys):
     flags = ["--config.train.epochs=6", "--config.search.num_replicas=2"]
     assert main(["run", f"--data={photos}/", f"--workdir={tmp_path}", *flags]) == 0
@@ -75,6 +76,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(stream, "CHUNK_BYTES", 2 * 32 * 8 * 8)
 
 
+@pytest.mark.slow
 def test_streaming_gives_the_same_run_and_decodes_each_image_once_for_all_replicas(
     photos, tmp_path, small_chunks, monkeypatch
 ):
@@ -97,6 +99,7 @@ def test_streaming_gives_the_same_run_and_decodes_each_image_once_for_all_replic
         np.testing.assert_allclose(weights(tmp_path / "streamed")[name], array, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_streamed_run_with_random_crops_resumes_mid_epoch(
     photos, tmp_path, small_chunks, monkeypatch
 ):
@@ -152,6 +155,7 @@ def test_arrays_from_python_are_a_data_set(tmp_path):
     ("flags", "tiles"),
     [(["--policy=trivial_augment", "--rows=3", "--columns=4"], (3, 5)), (["--space=ohl"], (14, 4))],
 )
+@pytest.mark.slow
 def test_preview_draws_a_sheet_of_any_folder(photos, tmp_path, flags, tiles):
     out = tmp_path / "sheet.png"
     assert main(["preview", f"--data={photos / 'eins'}", f"--out={out}", *flags]) == 0

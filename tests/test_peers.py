@@ -105,6 +105,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_every_worker_and_epoch_of_a_real_loader_differs_and_a_seed_repeats(tmp_path):
     policy = policies.trivial_augment()
     policy.save(tmp_path / "policy.json")

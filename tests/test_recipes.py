@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +16,9 @@ import jaxaug
 from jaxaug import models
 from jaxaug.cli import main
 from jaxaug.config import fields
-from jaxaug.config.job import Job
 from jaxaug.config.task import outline_data
-from jaxaug.learner import Learner, Preprocess, Recipe, sgd
+from jaxaug.learner import Learner, Optimization, Preprocess, sgd
+from jaxaug.training.job import Job
 
 KEY = jax.random.key(0)
 TRACED = {}
@@ -30,7 +32,7 @@ def outline(data):
 def trace(task):
     """A step of the task's model and recipe. Cells that share them share the trace."""
     learner, shape = task.learner, (task.batch_size, *task.train.images.shape[1:])
-    if (key := (jax.tree.structure(learner.recipe), learner.model, shape)) not in TRACED:
+    if (key := (jax.tree.structure(learner.optimization), learner.model, shape)) not in TRACED:
 
         def step(inputs, labels):
             return learner.update(learner.init(KEY), KEY, inputs, labels)[1]
@@ -42,6 +44,7 @@ def trace(task):
 
 
 @pytest.mark.parametrize("cell", jaxaug.recipes.PUBLISHED, ids=",".join)
+@pytest.mark.slow
 def test_a_published_cell_builds_and_traces(cell, monkeypatch):
     monkeypatch.setattr(sgd, "with_fast_convolutions", lambda function, *args: function(*args))
     settings = fields.check(fields.from_file(f"{ROOT}/configs/published.py:{','.join(cell)}"))
@@ -53,8 +56,24 @@ def test_a_published_cell_builds_and_traces(cell, monkeypatch):
     trace(job.task)
 
 
-def test_the_cells_are_those_of_both_tables_and_the_transfer():
-    assert len(jaxaug.recipes.PUBLISHED) == 58 + 12 - 1 + 2  # One cell is in both tables.
+def test_the_docs_list_exactly_the_cells_that_there_are():
+    page = (ROOT / "docs/recipes.md").read_text()
+    rows = re.findall(
+        r"\| (`.*`) \| (`.*) \|\n",
+        page.partition("| Data | Models |")[2].partition("\n\n")[0] + "\n",
+    )
+    named = {
+        (d, m)
+        for row in rows
+        for d, m in itertools.product(*(re.findall("`(.*?)`", x) for x in row))
+    }
+    methods = {method for *_, method in jaxaug.recipes.PUBLISHED}
+    assert {pair for pair in named if pair[1] not in methods} == {
+        c[:2] for c in jaxaug.recipes.PUBLISHED
+    }
+    assert f"lists all {len(jaxaug.recipes.PUBLISHED)}." in page and all(
+        f"`{m}`" in page for m in methods
+    )
 
 
 def test_the_command_states_the_published_figure(capsys):
@@ -67,7 +86,7 @@ def test_the_command_states_the_published_figure(capsys):
 
 def recipe_of(**train):
     config = tiny_config("none", **{f"train.{name}": x for name, x in train.items()})
-    return Job(fields.check(config), None).task.learner.recipe
+    return Job(fields.check(config), None).task.learner.optimization
 
 
 def test_step_and_exponential_schedules_drop_at_their_epochs():
@@ -90,7 +109,7 @@ def test_step_and_exponential_schedules_drop_at_their_epochs():
 
 
 def test_rmsprop_is_tensorflows():
-    optimizer = Recipe(0.2, 0, 0.9, 0, 0, 10**9, 0, True, "rmsprop").optimizer(0)
+    optimizer = Optimization(0.2, 0, 0.9, 0, 0, 10**9, 0, True, "rmsprop").optimizer(0)
     state, square, velocity = optimizer.init(jnp.zeros(())), 1, 0
     for gradient in (3.0, -1.0):
         update, state = optimizer.update(jnp.float32(gradient), state, jnp.zeros(()))
@@ -113,7 +132,7 @@ class Unnormalised(linen.Module):
 def one_step(net, **changes):
     """The state before and after a step, and the step's scratch memory."""
     inputs, labels = jax.random.normal(KEY, (256, 16, 16, 1)), jnp.arange(256) % 7
-    recipe = dataclasses.replace(Recipe(0.5, 1e-3, 0.9, 0.1, 0, 10, 5.0, True), **changes)
+    recipe = dataclasses.replace(Optimization(0.5, 1e-3, 0.9, 0.1, 0, 10, 5.0, True), **changes)
     model = models.build(lambda: net, 10, (16, 16, 1))
     learner = Learner(Preprocess(0, 1, 0, False, 0), recipe, model)
     arguments = (learner.init(KEY), KEY, inputs, labels)
@@ -125,6 +144,7 @@ def assert_close(actual, expected):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), actual, expected)
 
 
+@pytest.mark.slow
 def test_accumulating_keeps_the_step_and_averaging_follows_it():
     net = Unnormalised(layers=4, features=16)
     before, expected, whole = one_step(net, average_decay=0.99)
@@ -135,6 +155,7 @@ def test_accumulating_keeps_the_step_and_averaging_follows_it():
     assert_close(expected.scored, mixed)
 
 
+@pytest.mark.slow
 def test_rematerialising_keeps_the_step_in_less_memory():
     net = Unnormalised(layers=16, features=8)
     (_, expected, whole), (_, recomputed, memory) = one_step(net), one_step(net, remat=True)
@@ -142,6 +163,7 @@ def test_rematerialising_keeps_the_step_in_less_memory():
     assert_close(recomputed.weights, expected.weights)
 
 
+@pytest.mark.slow
 def test_rematerialising_keeps_batch_statistics_and_dropout(tmp_path):
     for name, remat in (("kept", False), ("recomputed", True)):
         own = {"runtime.remat": remat, "runtime.placement": "shard"}

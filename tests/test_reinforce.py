@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxaug.search import reinforce
+from jaxaug.ohl import Reinforce, paper
 
 links = pytest.mark.parametrize("link", ["sigmoid", "softmax"])
 WORTH = jnp.array([0.1, 0.9, 0.3, 0.5, 0.0, 0.4])  # A replica's reward is the mean over its draws.
@@ -21,8 +21,8 @@ def probabilities(theta, link):
 def estimate(key, theta, link, baseline):
     draws = jax.random.choice(key, len(WORTH), (N, DRAWS), p=probabilities(theta, link))
     counts = jax.nn.one_hot(draws, len(WORTH), dtype=jnp.int32).sum(axis=1)
-    advantages = reinforce.advantages(WORTH[draws].mean(1), jnp.ones(N, bool), 0.3, baseline)
-    return reinforce.gradient(theta, counts, advantages, link)
+    advantages = Reinforce(baseline).advantages(WORTH[draws].mean(1), 0.3)
+    return paper.score_gradient(theta, counts, advantages, link)
 
 
 @links
@@ -35,10 +35,10 @@ def test_the_gradient_equals_autodiff_of_the_log_probability(link):
     def surrogate(theta):
         return (advantages * jnp.log(probabilities(theta, link))[draws].sum(axis=1)).mean()
 
-    actual = reinforce.gradient(theta, counts, advantages, link)
+    actual = paper.score_gradient(theta, counts, advantages, link)
     np.testing.assert_allclose(actual, jax.grad(surrogate)(theta), rtol=1e-3, atol=1e-4)
     np.testing.assert_allclose(
-        jnp.exp(reinforce.log_probabilities(theta, link)), probabilities(theta, link), rtol=1e-4
+        jnp.exp(paper.log_probabilities(theta, link)), probabilities(theta, link), rtol=1e-4
     )
 
 
@@ -75,4 +75,4 @@ def test_theta_climbs_to_the_optimum(link, baseline):
 def test_equal_rewards_give_exactly_no_advantage(baseline):
     for count in (3, 7):
         rewards = jnp.full(count, 0.9861111)
-        assert not reinforce.advantages(rewards, jnp.ones(count, bool), 0.0, baseline).any()
+        assert not Reinforce(baseline).advantages(rewards, 0.0).any()

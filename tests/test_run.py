@@ -84,6 +84,7 @@ def test_another_seed_and_rate_compile_nothing(finished, tmp_path, compilations)
     assert log(tmp_path) != log(finished)
 
 
+@pytest.mark.slow
 def test_other_data_under_the_same_name_is_refused(tmp_path):
     digits = jaxaug.data.load("digits", val_size=0)
     arrays = {"x_train": digits.train.images, "y_train": digits.train.labels}
@@ -125,6 +126,7 @@ sys.exit(cli.main(sys.argv[2:]))
 
 @on_cpu
 @pytest.mark.parametrize("fault", ["kill", "kill_inside_the_checkpoint", "fill_the_disk"])
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_result(finished, tmp_path, fault):
     config = tiny_config(**{"runtime.checkpoint_seconds": 0})
     command = [sys.executable, "-c", _FAULTY, fault, "run", f"--workdir={tmp_path}"]
@@ -218,6 +220,7 @@ def test_someone_elses_files_are_never_overwritten(tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["{}"]
 
 
+@pytest.mark.slow
 def test_a_schedule_from_a_file_trains_and_a_short_last_round_counts(tmp_path):
     blank = jaxaug.policies.from_choices([[jaxaug.policies.Step("brightness", 0)]])
     schedule = jaxaug.policies.schedule([jaxaug.policies.none(), blank], [0.8, 1])
@@ -252,7 +255,7 @@ def test_a_fixed_policy_trains_from_the_command_line(tmp_path, capsys):
         ("--config.train.learning_rate=-1", "train.learning_rate"),
         ("--config.train.epochs=inf", "train.epochs: expected a finite number"),
         ("--config.train.batch_size=5000", "train.batch_size is 5000, but there are 1222"),
-        ("--config.search.estimator=magic", "search.estimator: 'magic' is not one of per_image"),
+        ("--config.search.estimator=magic", "search.estimator 'magic'; choose from per_image"),
         ("--config.search.space=ohll", "did you mean 'ohl'"),
         ("--config.data.val_size=0", "needs validation images"),
         ("--config.data.val_size=1e6", "data.val_size"),
@@ -299,6 +302,7 @@ def test_every_config_is_valid_and_states_its_command(path):
     assert re.search(f"jaxaug (run|sweep) --config=configs/{path.name}", path.read_text())
 
 
+@pytest.mark.slow
 def test_the_quickstart_reaches_95_percent_from_the_installed_command(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES")
     command = shutil.which("jaxaug", path=os.path.dirname(sys.executable))

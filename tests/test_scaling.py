@@ -15,8 +15,8 @@ from support import as_flags, log, needs_devices, quick_config, weights
 
 import jaxaug
 from jaxaug.config import fields
-from jaxaug.config.job import Job
-from jaxaug.search.ohl import ohl_round
+from jaxaug.ohl.paper import ohl_round
+from jaxaug.training.job import Job
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="simulates devices on a CPU")
 # Few ops, for a quick compile, among them the one that looks at another image of the batch.
@@ -61,6 +61,7 @@ def assert_within_rounding(first, second):
         np.testing.assert_allclose(array, weights(second)[name], atol=1e-3, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_run_that_moves_over_8_4_and_2_devices_equals_the_run_on_one(tmp_path):
     config = quick_config(**FIELDS)
     jaxaug.run(quick_config(**FIELDS | {"runtime.placement": "sequence"}), tmp_path / "one")
@@ -72,6 +73,7 @@ def test_a_run_that_moves_over_8_4_and_2_devices_equals_the_run_on_one(tmp_path)
     assert_within_rounding(tmp_path / "moved", tmp_path / "one")
 
 
+@pytest.mark.slow
 def test_two_hosts_share_the_reading_and_lose_nothing_when_one_is_stopped_or_killed(tmp_path):
     digits = jaxaug.data.load("digits", train_size=450).train
     for number, (image, label) in enumerate(zip(digits.images, digits.labels, strict=True)):
@@ -140,6 +142,7 @@ def collectives(text):
 
 @needs_devices
 @pytest.mark.parametrize("count", [4, 2])
+@pytest.mark.slow
 def test_a_round_moves_only_rewards_counts_and_the_winner_between_replicas(count):
     config = quick_config(**FIELDS | {"search.num_replicas": count})
     search = Job(fields.check(config), None).search
@@ -147,14 +150,14 @@ def test_a_round_moves_only_rewards_counts_and_the_winner_between_replicas(count
     assert (runner.placement.groups, runner.placement.split) == (count, 4 // count)
     text = (
         jax.jit(ohl_round)
-        .lower(runner.population, search.rule, state, *runner.chunks(0))
+        .lower(runner.population, search.settings, state, *runner.chunks(0))
         .compile()
         .as_text()
     )
     winner = sum(leaf.nbytes for leaf in jax.tree.leaves(state.shared))
     moved = sum(size for size, _, looped in collectives(text) if not looped)
     print(f"N = {count}: state {winner:,} bytes, moved {moved:,}")
-    assert winner <= moved <= winner + count * (4 * state.theta.size + 200)
+    assert winner <= moved <= winner + count * (4 * state.ohl.theta.size + 200)
 
     inner = [(size, kind) for size, kind, looped in collectives(text) if looped]
     if count == 4:

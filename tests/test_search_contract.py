@@ -9,9 +9,9 @@ from support import assert_same_run, log, quick_config
 import jaxaug
 from jaxaug import policies
 from jaxaug.config import fields
-from jaxaug.config.job import Job
 from jaxaug.rundir.directory import Log
 from jaxaug.search import ChildOptions, Children, Outcome
+from jaxaug.training.job import Job
 
 
 class GreedyOp:
@@ -80,7 +80,13 @@ def config_of(name, source, **overrides):
     return quick_config(name, net, **options, **{"data.source": source}, **overrides)
 
 
-@pytest.fixture(scope="module", params=jaxaug.search.names())
+QUICK = ("ohl", "greedy_op")
+EVERY = [
+    pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in jaxaug.search.names()
+]
+
+
+@pytest.fixture(scope="module", params=EVERY)
 def finished(request, sources, tmp_path_factory):
     workdir = tmp_path_factory.mktemp(request.param)
     config = config_of(request.param, sources / "true.npz")
@@ -102,6 +108,8 @@ def test_stopping_and_resuming_in_every_stage_equals_not_stopping(finished, tmp_
     for _ in log(workdir)[::2]:
         with pytest.raises(KeyboardInterrupt):
             jaxaug.run(config, tmp_path)
+        if max(logged) > 1 and not config.search.name.startswith("fast"):  # Its folds come first.
+            assert jaxaug.load_policy(tmp_path / "policy.json").op_shares()
     jaxaug.run(config, tmp_path)
     assert_same_run(tmp_path, workdir)
 
@@ -148,6 +156,7 @@ def test_other_candidates_compile_nothing(finished, sources, compilations):
 
 def test_the_report_parts_children_from_the_final_model_and_ranks_a_grid(finished):
     config, workdir, result = finished
+    jaxaug.report(workdir)
     assert (workdir / "report/curves.png").exists()
     assert (workdir / "report/children.png").exists() == bool(result.retraining_images)
     assert (workdir / "report/grid.csv").exists() == (config.search.name == "randaugment")

@@ -67,7 +67,13 @@ def untidy(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "per_image",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("reinforce", "perturbed", "pba")),
+    ],
+)
 def test_a_version_2_run_resumes_to_the_same_result(name, untidy, tmp_path):
     workdir, whole = (
         shutil.copytree(STORED / "run-v2" / name, tmp_path / "run"),

@@ -8,7 +8,16 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, as_flags, assert_same_run, log, quick_config, tiny_config, weights
+from support import (
+    FEW_OPS,
+    ROOT,
+    as_flags,
+    assert_same_run,
+    log,
+    quick_config,
+    tiny_config,
+    weights,
+)
 
 import jaxaug
 from jaxaug import spaces
@@ -25,7 +34,7 @@ OWN = {"seeds": 2, "controls": ["eta_zero"]}
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("swept")
-    return workdir, jaxaug.sweep(quick_config(), workdir, GRID, **OWN)
+    return workdir, jaxaug.sweep(quick_config(**{"runtime.report": True}), workdir, GRID, **OWN)
 
 
 def stamps(workdir):
@@ -33,8 +42,7 @@ def stamps(workdir):
 
 
 def designed(grid, config=None, **options):
-    switches = dict.fromkeys(("shuffled_rewards", "equal_compute", "with_validation"), False)
-    arms = controls.chosen(True, **switches | {"baselines": None} | options)
+    arms = controls.Controls.asked(True, **{"shuffled_rewards": False} | options)
     return Design(config or quick_config(), grid, 1, arms, load_data).runs
 
 
@@ -111,6 +119,7 @@ def test_a_run_that_another_process_holds_is_left_to_it(swept, tmp_path):
     assert [run["status"] for run in summary.runs] == ["waiting", "finished"]
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_directory(swept, tmp_path):
     command = [sys.executable, "-m", "jaxaug", "sweep", f"--workdir={tmp_path}", "--seeds=2"]
     command += [
@@ -124,6 +133,7 @@ def test_two_processes_share_a_directory(swept, tmp_path):
         assert_same_run(tmp_path / "runs" / run["run"], swept[0] / "runs" / run["run"])
 
 
+@pytest.mark.slow
 def test_runs_that_leave_devices_idle_go_side_by_side_with_the_same_results(
     swept, tmp_path, compilations
 ):
@@ -225,3 +235,51 @@ def test_a_stored_sweep_finds_its_runs(tmp_path, compilations):
     )
     summary = jaxaug.sweep(config, workdir, seeds=1, controls=["eta_zero"])
     assert [run["status"] for run in summary.runs] == ["finished"] * 2 and not compilations
+
+
+class Stepping(jaxaug.search.Ohl):
+    def step(self, state, index):
+        state, metrics = super().step(state, index)
+        return state, metrics | {"overridden": 1.0}
+
+    def findings(self, state):
+        return [f"It took {state.shared.step} steps."]
+
+
+jaxaug.search.register("stepping", Stepping)
+
+
+def test_a_subclass_of_ohl_is_the_same_method_with_its_controls():
+    arms = controls.Controls.asked(["eta_zero", "uniform"], False)
+    ours, papers = (
+        Design(tiny_config(name, **{"search.num_replicas": 3}), {}, 1, arms, load_data)
+        for name in ("stepping", "ohl")
+    )
+    assert [run.entry.arm for run in ours.runs] == ["search", "η_θ = 0", "uniform policy"]
+    first, second = (design.job(design.runs[0], None).options for design in (ours, papers))
+    assert first == second and first.estimator == "reinforce"
+    with pytest.raises(jaxaug.InputError, match="'eta_zero' has no meaning"):
+        Design(quick_config("pba"), {}, 1, arms, load_data)
+
+
+@pytest.mark.slow
+def test_an_overridden_step_is_called_where_runs_could_go_side_by_side(tmp_path):
+    own = {"search.num_replicas": 2, "runtime.placement": "auto", "runtime.report": True}
+    jaxaug.sweep(quick_config("stepping", **FEW_OPS | own), tmp_path, seeds=4, controls=False)
+    assert [line["overridden"] for line in jaxaug.load_run(tmp_path).metrics] == [1] * 16
+    page = next(tmp_path.glob("runs/*/report.html")).read_text()
+    assert "It took 16 steps." in page and "Other metrics: overridden" in page
+
+
+@pytest.mark.parametrize("prior", ["elements", "ops"])
+def test_the_uniform_control_is_the_policy_that_the_search_starts_from(prior):
+    config = quick_config(None, **{"search.prior": prior})
+    arms = controls.Controls.asked(["uniform"], False)
+    design = Design(config, {"search.strength": [None, 0.5]}, 1, arms, load_data)
+    assert [run.entry.values["search.strength"] for run in design.runs] == [None, None, 0.5, 0.5]
+    for pair in (design.runs[:2], design.runs[2:]):
+        searching, control = (design.job(run, None) for run in pair)
+        rule, _ = searching.search.settings
+        assert control.task.policy.op_shares() == pytest.approx(
+            rule.policy(rule.init()).op_shares()
+        )

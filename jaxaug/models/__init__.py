@@ -19,6 +19,7 @@ from jaxaug.models.pyramidnet import PyramidNet
 from jaxaug.models.resnet import STAGES, ResNet
 from jaxaug.models.shake_shake import ShakeShake
 from jaxaug.models.small import SmallNet
+from jaxaug.models.vit import VARIANTS, VisionTransformer
 from jaxaug.models.wide_resnet import WideResNet
 
 __all__ = ["Factory", "Model", "Weights", "build", "names", "register"]
@@ -31,6 +32,7 @@ _BUILT_IN: dict[str, Factory] = {
     "pyramidnet": PyramidNet,
     "dpn92": DualPathNet,
     **{f"efficientnet-b{n}": functools.partial(EfficientNet, s) for n, s in enumerate(SCALINGS)},
+    **{name: functools.partial(VisionTransformer, v) for name, v in VARIANTS.items()},
 }
 _REGISTERED: dict[str, Factory] = {}
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from jaxaug.sweeps import sweep
     from jaxaug.training.classifier import load_model
     from jaxaug.training.estimate import dry_run
+    from jaxaug.training.exporting import export
     from jaxaug.training.loading import load_run
     from jaxaug.training.prediction import evaluate, predict
     from jaxaug.training.runner import run
@@ -43,6 +44,7 @@ __all__ = [
     "data",
     "dry_run",
     "evaluate",
+    "export",
     "load_model",
     "load_policy",
     "load_run",
@@ -70,6 +72,7 @@ _HOMES = {
     "RunError": "errors",
     "augment": "policies",
     "dry_run": "training.estimate",
+    "export": "training.exporting",
     "load_model": "training.classifier",
     "load_policy": "policies",
     "load_run": "training.loading",

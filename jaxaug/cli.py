@@ -78,6 +78,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", help="an HTML file, with the confusion matrix and the worst mistakes")
     evaluate.epilog = f"It also takes {', '.join(f'--config.{path}' for path in _READING)}."
 
+    export = commands.add_parser("export", help="write a run's ResNet as a folder that timm loads")
+    export.set_defaults(action=_export)
+    export.add_argument("run", help="the directory of a finished run, or its weights.npz")
+    export.add_argument("--out", required=True, help="the folder to write")
+
     report = commands.add_parser("report", help="build report.html of a run or a sweep again")
     report.set_defaults(action=_report)
     report.add_argument("workdir")
@@ -226,6 +231,12 @@ def _evaluate(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     reading = {path.removeprefix("data."): value for path, value in overrides.items()}
     options = {name: getattr(arguments, name) for name in ("out", "report", "split", "model")}
     print(jaxaug.evaluate(arguments.run, arguments.data, **options, **reading))
+
+
+def _export(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if overrides:
+        raise InputError("export writes the weights as they are, and takes no config fields.")
+    print(f"Wrote {jaxaug.export(arguments.run, arguments.out)}.")
 
 
 def _report(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:

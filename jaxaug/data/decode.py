@@ -18,7 +18,7 @@ from jaxaug.errors import InputError
 MAX_PIXELS = 80_000_000
 # Raster formats only: Pillow hands some others, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF", "QOI", "TGA")
-_CENTRE = 224 / 256
+CENTRE = 224 / 256
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -111,7 +111,7 @@ class Framing:
             if w <= width and h <= height:
                 left, top = rng.uniform(0, width - w), rng.uniform(0, height - h)
                 return left, top, min(left + w, width), min(top + h, height)
-        scale = min(width / size[0], height / size[1]) * (1 if rng else _CENTRE)
+        scale = min(width / size[0], height / size[1]) * (1 if rng else CENTRE)
         left, top = max(width - scale * size[0], 0) / 2, max(height - scale * size[1], 0) / 2
         return left, top, width - left, height - top
 

@@ -88,5 +88,5 @@ def _worst(card: Scorecard) -> Gallery:
         )
         for mistake in card.mistakes
     ]
-    note = "The images that the model was surest of and wrong about. Look here for wrong labels."
+    note = "The images whose true class the model thought least of. Look here for wrong labels."
     return Gallery("The worst mistakes", [samples[:6], samples[6:]], note)

@@ -93,7 +93,7 @@ def _caveats(result: Result | None, facts: Any) -> list[str]:
         lost = "data.json is missing, so this page does not describe the data."
         return [*(result.caveats if result else []), lost]
     own = result.caveats if result and result.test_images else headline.of_data(facts)
-    return [*own, *facts.get("notes", ())]
+    return list(dict.fromkeys([*own, *facts.get("notes", ())]))
 
 
 def _shares(shares: dict[str, float], start: dict[str, float] | None) -> Table:

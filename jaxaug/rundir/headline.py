@@ -66,6 +66,7 @@ def of_data(facts: Mapping[str, Any]) -> Iterator[str]:
         yield f"{count:,} test image(s) are also in another split, which flatters the accuracy."
     if count := len(facts["skipped"]):
         yield f"{count:,} file(s) or row(s) were skipped; data.json lists them."
+    yield from (note for note in facts.get("notes", ()) if "flatter" in note)  # On shared groups.
 
 
 def copies_left_out(facts: Mapping[str, Any]) -> int:

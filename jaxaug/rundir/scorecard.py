@@ -39,7 +39,7 @@ class Scorecard(Record, frozen=True):
     right_in_five: int
     loss: float | None
     mistakes: tuple[Mistake, ...]
-    """The most confident ones, worst first."""
+    """Those with the longest odds against the true class, worst first."""
 
     @property
     def seen(self) -> Int[np.ndarray, " classes"]:

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxaug import files
-from jaxaug.data.decode import _CENTRE
+from jaxaug.data.decode import CENTRE
 from jaxaug.errors import InputError
 from jaxaug.models.pretrained import resnets
 from jaxaug.models.pretrained.checkpoint import Arrays, to_torch
@@ -83,7 +83,7 @@ def _timm_config(depth: int, description: Description) -> dict[str, Any]:
             "input_size": [channels, height, width],
             "interpolation": "bilinear",
             "crop_mode": "center" if cropped else "squash",
-            "crop_pct": _CENTRE if cropped else 1.0,
+            "crop_pct": CENTRE if cropped else 1.0,
             "mean": np.divide(description.mean, 255).tolist(),
             "std": np.divide(description.std, 255).tolist(),
             "first_conv": "conv1",

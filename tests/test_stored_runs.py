@@ -1,6 +1,7 @@
 """Runs and weights that earlier releases stored open, and resume to what those releases gave.
 
-`stored/run-v2/NAME` was stopped by 0.2.0 after two rounds, and `NAME.whole` is its end.
+`stored/run-v2/NAME` was stopped by 0.2.0 after two rounds, and `NAME.whole` is its end. `run-v3`
+is a finished run of 0.3.0.
 """
 
 import json
@@ -99,3 +100,14 @@ def test_version_1_weights_scale_each_file_as_they_did(untidy):
     before = json.loads((stored / "result.json").read_text())
     assert found.accuracy == pytest.approx(before["test_accuracy"])
     assert found.loss == pytest.approx(before["test_loss"], abs=1e-4)
+
+
+def test_a_version_3_run_and_its_version_2_weights_open_and_are_mended(untidy, tmp_path):
+    workdir = shutil.copytree(STORED / "run-v3", tmp_path / "run")
+    run = jaxaug.load_run(workdir)
+    found = jaxaug.evaluate(workdir, untidy, model="nets:OwnLinen")
+    assert found.loss == pytest.approx(run.result.test_loss, abs=1e-4) and run.theta["pair"].any()
+    assert "Confusion matrix" in jaxaug.report(workdir).read_text()
+    (workdir / "weights.npz").unlink()
+    jaxaug.run(config_of("reinforce", **{"data.source": untidy}), workdir)
+    np.testing.assert_equal(weights(workdir), weights(STORED / "run-v3"))

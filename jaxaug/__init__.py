@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from jaxaug.reports import report
     from jaxaug.sweeps import sweep
     from jaxaug.training.classifier import load_model
-    from jaxaug.training.estimate import dry_run
+    from jaxaug.training.dry_run import dry_run
     from jaxaug.training.exporting import export
     from jaxaug.training.loading import load_run
     from jaxaug.training.prediction import evaluate, predict
@@ -71,7 +71,7 @@ _HOMES = {
     "JaxaugError": "errors",
     "RunError": "errors",
     "augment": "policies",
-    "dry_run": "training.estimate",
+    "dry_run": "training.dry_run",
     "export": "training.exporting",
     "load_model": "training.classifier",
     "load_policy": "policies",

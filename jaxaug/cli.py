@@ -48,9 +48,10 @@ def _parser() -> argparse.ArgumentParser:
         add("--dry-run", action="store_true", help="print the cost, and train nothing")
         add("--config", help="a Python file with get_config()")
         add("--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)")
-        add("--model", help="a name such as small, resnet18 or wrn-28-10, or file.py:Class")
+        add("--model", help="a name such as fast, resnet18 or wrn-28-10, or file.py:Class")
         add("--search", help="ohl, autoaugment, fast_autoaugment, pba, randaugment or none")
         add("--policy", help="train with a fixed policy: its name, or a policy.json")
+    run.add_argument("--minutes", help="choose the model's width and the epochs to fit this time")
     add = run.add_argument_group("several hosts, each of which runs the same command").add_argument
     add("--distributed", action="store_true", help="find them, on a TPU pod or under Slurm or MPI")
     add("--coordinator", metavar="HOST:PORT", help="elsewhere: the first host, and a free port")
@@ -71,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("run", help="the directory of a finished run, or its weights.npz")
         command.add_argument("--out", help="a CSV file, with a row for each image")
         command.add_argument("--model", help="for a model of your own: file.py:Class")
+        command.add_argument("--tta", choices=("flip", "shift", "both"), help="average over views")
     predict.add_argument("images", nargs="+", help="files or folders")
     add = evaluate.add_argument
     add("--data", required=True, help="a folder, .npz, .csv, tfds:NAME or a named set")
@@ -161,7 +163,8 @@ def _run(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
 
         jaxaug.setup(compilation_cache=False)
         cluster.join(arguments.coordinator, arguments.processes, arguments.process_id)
-    config = _config(arguments, overrides)
+    timed = {"train.minutes": arguments.minutes, "train.epochs": None} if arguments.minutes else {}
+    config = _config(arguments, timed | overrides)
     if config.published:
         print(f"Published for this recipe: {config.published}.")
     if arguments.dry_run:
@@ -211,7 +214,9 @@ def _predict(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     from jaxaug.training import prediction
 
     jaxaug.setup(cpu_devices=False)
-    rows = prediction.predictions(arguments.run, arguments.images, arguments.out, arguments.model)
+    rows = prediction.predictions(
+        arguments.run, arguments.images, arguments.out, arguments.model, arguments.tta
+    )
     total = unread = 0
     for row in rows:
         if not arguments.out:
@@ -220,6 +225,7 @@ def _predict(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
                 print(csv_line(shown).rstrip("\r\n"))
         total, unread = total + 1, unread + bool(row.problem)
     where = f" into {arguments.out}" if arguments.out else ""
+    where += f", with test-time augmentation ({arguments.tta})" if arguments.tta else ""
     skipped = f" {unread:,} could not be read; the column `problem` says why." if unread else ""
     print(f"Labelled {total - unread:,} image(s){where}.{skipped}", file=sys.stderr)
 
@@ -229,7 +235,9 @@ def _evaluate(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
         raise InputError(f"evaluate does not take the field {path!r}; {suggest(path, _READING)}")
     jaxaug.setup(cpu_devices=False)
     reading = {path.removeprefix("data."): value for path, value in overrides.items()}
-    options = {name: getattr(arguments, name) for name in ("out", "report", "split", "model")}
+    options = {
+        name: getattr(arguments, name) for name in ("out", "report", "split", "model", "tta")
+    }
     print(jaxaug.evaluate(arguments.run, arguments.data, **options, **reading))
 
 

@@ -113,10 +113,11 @@ def test_two_hosts_share_the_reading_and_lose_nothing_when_one_is_stopped_or_kil
     outputs = [host.communicate(timeout=200)[0] for host in hosts(killed_after=-1)]
     assert all("Test accuracy" in output for output in outputs)
 
-    # Two rounds were left, each of 128 training and 100 validation images, and then the test split.
+    # Two rounds were left, each of 128 training and 100 validation images. Then the test split
+    # and the training images are scored.
     # Every host also reads the samples that give the size and the channel means.
     tested = sum(json.loads((tmp_path / "two/data.json").read_text())["counts"]["test"])
-    sampled, whole = 200 + 256, 2 * (128 + 100) + tested
+    sampled, whole = 200 + 256, 2 * (128 + 100) + tested + 256
     assert int(outputs[1].split()[-1]) - sampled < 0.7 * whole
     jaxaug.run(quick_config(**FIELDS | own | {"runtime.placement": "sequence"}), tmp_path / "one")
     assert_within_rounding(tmp_path / "two", tmp_path / "one")

@@ -7,59 +7,64 @@ import msgspec
 
 from jaxaug import search as searches
 from jaxaug.config import fields, init_from
-from jaxaug.config.settings import Model, Settings
+from jaxaug.config.settings import Model, Settings, Train
 from jaxaug.data import Dataset
 from jaxaug.devices import hardware
 from jaxaug.errors import InputError
-from jaxaug.learner.optimizer import RATES
 from jaxaug.models import pretrained
 
 T = TypeVar("T", bound=msgspec.Struct)
 
+FOR_SGD = {
+    "optimizer": "sgd",
+    "schedule": "cosine",
+    "warmup_epochs": 0.0,
+    "weight_decay": 5e-4,
+    "momentum": 0.9,
+    "label_smoothing": 0.0,
+}
+"""Before 0.3.0 these were constants, whatever the model."""
+_BY_OPTIMIZER: dict[str, dict[str, Any]] = {
+    "adamw": {"weight_decay": 0.01},
+    "muon": {"weight_decay": 0.01},
+    "muon_sgd": {
+        "schedule": "linear",
+        "weight_decay": 8e-6,
+        "momentum": 0.85,
+        "label_smoothing": 0.2,
+    },
+}
+_TRANSFORMERS = ("vit_", "dinov2_")
 
-def resolve(settings: Settings, dataset: Dataset) -> Settings:
-    """Fills the fields that are `None`, and checks the settings against the data."""
-    size, usual = len(dataset.train), dataset.usual
-    accelerated = hardware.on_accelerator()
+
+def resolve(settings: Settings, dataset: Dataset, earlier_rules: bool = False) -> Settings:
+    """Fills the fields that are `None`, and checks the settings against the data.
+
+    With `earlier_rules`, the model and the optimiser are those that 0.2.0 chose.
+    """
     # Unless a data set is known, nothing is assumed to keep its labels true.
-    data = _filled(
-        settings.data,
-        pad=usual.get("pad", 0),
-        flip=usual.get("flip", False),
-        cutout=usual.get("cutout", 0),
-    )
+    usual = {"pad": 0, "flip": False, "cutout": 0}
+    data = _filled(settings.data, **{name: dataset.usual.get(name, x) for name, x in usual.items()})
+    kind = searches.get(settings.search["name"])
+    own = kind.automatic(fields.search_options(settings), dataset.usual)
+    search = settings.search | {k: v for k, v in own.items() if settings.search[k] is None}
+    model = _model(settings, dataset, earlier_rules)
+    settings = msgspec.structs.replace(settings, data=data, model=model, search=search)
+    rounds = kind.rounds_wanted(fields.search_options(settings))
+    train = _train(settings.train, model, len(dataset.train), rounds, earlier_rules)
+    return msgspec.structs.replace(settings, train=train)
+
+
+def _model(settings: Settings, dataset: Dataset, earlier_rules: bool) -> Model:
+    accelerated, name = hardware.on_accelerator(), "fast"
+    if earlier_rules:
+        name = "resnet18" if accelerated and min(dataset.image_shape[:2]) >= 28 else "small"
     model = _filled(
         _as_pretrained(init_from.with_its_model(settings).model),
-        name="resnet18" if accelerated and min(dataset.image_shape[:2]) >= 28 else "small",
+        name=name,
         dtype="bfloat16" if hardware.has_fast_bfloat16() else "float32",
     )
-    batch = settings.train.batch_size or _batch_size(size, 256 if accelerated else 128)
-    if batch % (parts := settings.train.accumulate):
-        raise InputError(
-            f"train.accumulate is {parts}, which does not divide the batch of {batch}."
-        )
-    tuning = 0.1 if model.pretrained or settings.train.init_from else 1  # Smaller steps, and fewer.
-    if batch > size:
-        raise InputError(f"train.batch_size is {batch}, but there are {size} training images.")
-    steps = size // batch
-    kind = searches.get(settings.search["name"])
-    own = kind.automatic(fields.search_options(settings), usual)
-    search = settings.search | {k: v for k, v in own.items() if settings.search[k] is None}
-    settings = msgspec.structs.replace(settings, search=search)
-    epochs = settings.train.epochs or min(
-        max(round((10_000 if accelerated else 1_500) * tuning**0.5 / steps), 5), 100
-    )
-    rounds = kind.rounds_wanted(fields.search_options(settings))
-    each_round = int(epochs * steps / rounds) if rounds else steps
-    by_batch = round(tuning * min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4)
-    train = _filled(
-        settings.train,
-        batch_size=batch,
-        epochs=float(epochs),
-        steps_per_round=min(max(each_round, 8), 1000),
-        learning_rate=RATES.get(settings.train.optimizer, RATES["adamw"]) or by_batch,
-    )
-    return msgspec.structs.replace(settings, data=data, model=model, train=train)
+    return _filled(model, width=64 if accelerated else 24) if model.name == "fast" else model
 
 
 def _as_pretrained(model: Model) -> Model:
@@ -72,9 +77,73 @@ def _as_pretrained(model: Model) -> Model:
     return msgspec.structs.replace(model, name=name)
 
 
-def _batch_size(images: int, most: int) -> int:
-    """A power of two that gives about 16 steps an epoch."""
-    return min(max(2 ** int(math.log2(max(images // 16, 1))), 8), most, images)
+def _train(
+    train: Train, model: Model, images: int, rounds: int | None, earlier_rules: bool
+) -> Train:
+    """The optimiser follows from the model, and the rest from the optimiser and the data."""
+    is_tuned = bool(model.pretrained or train.init_from)
+    if train.freeze_backbone and not is_tuned:
+        raise InputError("train.freeze_backbone needs model.pretrained or train.init_from.")
+    is_transformer = str(model.name).startswith(_TRANSFORMERS)
+    wants_adamw = (model.pretrained and not earlier_rules) or is_transformer
+    train = _filled(
+        train, optimizer="muon_sgd" if model.name == "fast" else "adamw" if wants_adamw else "sgd"
+    )
+    if train.optimizer == "muon_sgd" and model.name != "fast":
+        raise InputError("The optimiser muon_sgd is for the model fast; for others, use muon.")
+
+    batch, epochs = _batch_and_epochs(train, images, is_tuned)
+    steps = images // batch
+    own = FOR_SGD | _BY_OPTIMIZER.get(str(train.optimizer), {})
+    own |= (
+        {"warmup_epochs": round(epochs / 10, 3)}
+        if wants_adamw and train.optimizer == "adamw"
+        else {}
+    )
+    return _filled(
+        train,
+        **own,
+        batch_size=batch,
+        epochs=float(epochs),
+        steps_per_round=min(max(int(epochs * steps / rounds) if rounds else steps, 8), 1000),
+        learning_rate=_rate(train, batch, epochs * steps, is_tuned, is_transformer),
+    )
+
+
+def _batch_and_epochs(train: Train, images: int, is_tuned: bool) -> tuple[int, float]:
+    accelerated, is_fast = hardware.on_accelerator(), train.optimizer == "muon_sgd"
+    most = (1024 if accelerated else 256) if is_fast else (256 if accelerated else 128)
+    # A power of two that gives about 16 steps an epoch, or 8 of Muon's larger ones.
+    suited = 2 ** int(math.log2(max(images // (8 if is_fast else 16), 1)))
+    batch = train.batch_size or min(max(suited, 8), most, images)
+    if batch % train.accumulate:
+        raise InputError(
+            f"train.accumulate is {train.accumulate}, which does not divide the batch of {batch}."
+        )
+    if batch > images:
+        raise InputError(f"train.batch_size is {batch}, but there are {images} training images.")
+    share = 0.1**0.5 if is_tuned else 1
+    if is_fast:
+        epochs = min(
+            max(round(share * (2e6 if accelerated else 2e5) / images), 2),
+            200 if accelerated else 50,
+        )
+    else:
+        epochs = min(
+            max(round(share * (10_000 if accelerated else 1_500) / (images // batch)), 5), 100
+        )
+    return batch, train.epochs or epochs
+
+
+def _rate(train: Train, batch: int, steps: float, is_tuned: bool, is_transformer: bool) -> float:
+    share = 0.1 if is_tuned and not train.freeze_backbone else 1
+    if train.optimizer in ("sgd", "rmsprop"):
+        return round(share * min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4)
+    if train.optimizer == "muon_sgd":  # A longer run takes smaller steps.
+        return round(share**0.5 * 0.24 * min(1, math.sqrt(300 / steps)), 4)
+    if train.freeze_backbone or train.optimizer == "muon":
+        return 5e-3
+    return 2e-5 if is_transformer and is_tuned else 1e-3
 
 
 def _filled(record: T, **values: Any) -> T:

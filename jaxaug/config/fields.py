@@ -16,7 +16,7 @@ from jaxaug.config import fixed_policy
 from jaxaug.config.search_section import SearchSection, kind_of
 from jaxaug.config.settings import Settings
 from jaxaug.errors import InputError, lookup, suggest
-from jaxaug.learner.optimizer import RATES
+from jaxaug.learner.optimizer import NAMES
 
 
 def make_config(
@@ -120,8 +120,10 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """A config's settings, with every field present and within its limits."""
     settings = parse(config)
     searches.get(settings.search["name"]).check(search_options(settings))
-    if not usercode.is_reference(settings.train.optimizer):
-        lookup(RATES, settings.train.optimizer, "train.optimizer")
+    if (optimizer := settings.train.optimizer) and not usercode.is_reference(optimizer):
+        lookup(dict.fromkeys(NAMES), optimizer, "train.optimizer")
+    if settings.train.minutes and settings.train.epochs:
+        raise InputError("train.minutes and train.epochs both set the length; unset one of them.")
     if settings.model.name is not None:
         models.find(settings.model.name, settings.model.width)
     return settings

@@ -16,7 +16,7 @@ def fields_of(asked: Settings, resolved: Settings) -> dict[str, str]:
     idle = {f"search.{name}": why for name, why in search.items()}
     changed = (
         n
-        for n in _unread(asked.train).items()
+        for n in _unread(resolved.train).items()
         if getattr(asked.train, n[0]) != getattr(Train(), n[0])
     )
     return idle | {f"train.{name}": why for name, why in changed}
@@ -29,12 +29,16 @@ def refuse(idle: Mapping[str, str]) -> None:
 
 def _unread(train: Train) -> dict[str, str]:
     unread = (
-        {"drop_factor": "the cosine schedule has no drops"} if train.schedule == "cosine" else {}
+        {"drop_factor": f"the {train.schedule} schedule has no drops"}
+        if not train.drop_epochs
+        else {}
     )
     if train.optimizer != "sgd":
         unread["nesterov"] = "it is an option of the optimiser sgd"
+    if train.optimizer == "muon_sgd":
+        unread["clip_norm"] = "the steps of muon_sgd have a fixed size"
     if usercode.is_reference(train.optimizer):
-        code = usercode.find(train.optimizer, "optimiser")
+        code = usercode.find(str(train.optimizer), "optimiser")
         names = ["momentum"] + ["weight_decay"] * (not callable(code) or not takes_decay(code))
         names += [] if callable(code) else ["learning_rate", "warmup_epochs", "schedule"]
         unread |= dict.fromkeys(names, "train.optimizer is your own, and is not given it")

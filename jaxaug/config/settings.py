@@ -49,14 +49,14 @@ class Train(Record, frozen=True):
     batch_size: Count | None = None
     steps_per_round: Count | None = None
     learning_rate: Positive | None = None
-    warmup_epochs: NonNegative = 0.0
-    weight_decay: NonNegative = 5e-4
-    momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.9
+    warmup_epochs: NonNegative | None = None
+    weight_decay: NonNegative | None = None
+    momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)] | None = None
     nesterov: bool = True
     clip_norm: NonNegative = 5.0
-    label_smoothing: Fraction = 0.0
-    optimizer: str = "sgd"
-    schedule: Literal["cosine", "steps", "exponential"] = "cosine"
+    label_smoothing: Fraction | None = None
+    optimizer: str | None = None
+    schedule: Literal["cosine", "linear", "steps", "exponential"] | None = None
     drop_epochs: float | tuple[float, ...] = ()
     drop_factor: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.1
     average_decay: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
@@ -68,14 +68,23 @@ class Train(Record, frozen=True):
     cutmix: NonNegative = 0.0
     balanced: bool = False
     init_from: str | None = None
+    freeze_backbone: bool = False
+    minutes: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
 
     def __post_init__(self) -> None:
         epochs = self.drop_epochs if isinstance(self.drop_epochs, tuple) else (self.drop_epochs,)
-        fits = {"cosine": not epochs, "steps": bool(epochs), "exponential": len(epochs) == 1}
-        if not fits[self.schedule] or not all(0.01 <= epoch < math.inf for epoch in epochs):
+        fits = {
+            "cosine": not epochs,
+            "linear": not epochs,
+            "steps": bool(epochs),
+            "exponential": len(epochs) == 1,
+        }
+        if not fits[self.schedule or "cosine"] or not all(
+            0.01 <= epoch < math.inf for epoch in epochs
+        ):
             raise InputError(
                 "field drop_epochs is the epochs of the drops for the schedule steps, the epochs "
-                f"between them for exponential, and empty for cosine; got {self.drop_epochs}"
+                f"between them for exponential, and otherwise empty; got {self.drop_epochs}"
             )
 
     def drops(self) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxaug import data, usercode
 from jaxaug.config import init_from
 from jaxaug.config.settings import Settings
+from jaxaug.data.feed import spaced_sample
 from jaxaug.devices import hardware
 from jaxaug.errors import InputError
 from jaxaug.learner import Learner, Mixing, Optimization, Preprocess, Scoring
@@ -18,8 +19,6 @@ from jaxaug.models import pretrained
 from jaxaug.policies import Policy, Schedule
 from jaxaug.search.task import Architecture, Task
 from jaxaug.usercode.optimizers import with_plain_state
-
-_STATISTICS_PIXELS = 1 << 22
 
 Statistics = tuple[Any, Any]
 """Each channel's mean and deviation, in levels."""
@@ -81,7 +80,7 @@ def make_task(
     model: Any = settings.model
     source, classes = init_from.source_of(settings), len(dataset.class_names)
     start = init_from.start_for(source, dataset) if source else model.pretrained
-    architecture = Architecture(model.name, model.width, model.dtype, start)
+    architecture = Architecture(model.name, model.width, model.dtype, start, train.freeze_backbone)
     steps_per_epoch = len(dataset.train) // train.batch_size
     total_steps = max(1, round(train.epochs * steps_per_epoch))
     learner = Learner(
@@ -100,6 +99,8 @@ def make_task(
             drop_factor=train.drop_factor,
             average_decay=train.average_decay,
             parts=train.accumulate,
+            linear=train.schedule == "linear",
+            batch=train.batch_size,
             remat=settings.runtime.remat,
         ),
         architecture.build(classes, dataset.image_shape),
@@ -148,7 +149,7 @@ def _loss(name: str, classes: int) -> usercode.Pinned:
 
 def channel_statistics(settings: Settings, train: data.Split, reading: Reading) -> Statistics:
     """What the first weights expect, or else those of evenly spaced training images."""
-    _, height, width, channels = train.images.shape
+    channels = train.images.shape[3]
     if source := init_from.source_of(settings):
         return np.array(source.description.mean, "f"), np.array(source.description.std, "f")
     if settings.model.pretrained:
@@ -156,9 +157,7 @@ def channel_statistics(settings: Settings, train: data.Split, reading: Reading) 
         rgb = (pretrained.MEAN, pretrained.STD) if reading.earlier_rules else (own.mean, own.std)
         mean, std = (x.reshape(channels, -1).mean(axis=1) for x in rgb)
         return mean, std
-    count = min(len(train), max(64, _STATISTICS_PIXELS // (height * width)))
-    rows = np.linspace(0, len(train) - 1, count).astype(int)
-    pixels = np.asarray(train.images[rows]).reshape(-1, channels).T
+    pixels = spaced_sample(train.images).reshape(-1, channels).T
     counts = np.stack([np.bincount(channel, minlength=256) for channel in pixels]) / pixels.shape[1]
     mean = counts @ np.arange(256)
     std = np.sqrt(np.maximum(counts @ np.arange(256) ** 2 - mean**2, 1))

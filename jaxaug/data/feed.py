@@ -148,3 +148,9 @@ def evaluation_rows(size: int, batch: int) -> np.ndarray:
     steps, unit = -(-size // batch), math.gcd(batch, 16)
     rows = np.arange(steps * unit * -(-size // (steps * unit)), dtype=np.int32)
     return np.where(rows < size, rows, -1).reshape(steps, -1)
+
+
+def spaced_sample(images: Any) -> UInt8[np.ndarray, "n H W C"]:
+    """Evenly spaced images, with about four million pixels in all: enough for any statistic."""
+    count = min(len(images), max(64, (1 << 22) // math.prod(images.shape[1:3])))
+    return np.asarray(images[np.linspace(0, len(images) - 1, count).astype(int)])

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from jaxaug.learner.muon_sgd import muon_sgd
 from jaxaug.trees import static
 from jaxaug.usercode import Pinned
 from jaxaug.usercode.optimizers import with_plain_state
 
 T = TypeVar("T")
-RATES = {"sgd": None, "rmsprop": None, "adamw": 1e-3, "muon": 5e-3}
-"""The optimisers by name, with the default rate of those whose rate does not follow the batch."""
+NAMES = ("sgd", "rmsprop", "adamw", "muon", "muon_sgd")
 
 
 @jax.tree_util.register_dataclass
@@ -28,12 +28,13 @@ class Optimization:
     of every parameter, as in PyTorch. AdamW and Muon shrink the kernels directly.
 
     Attributes:
-        name: One of `RATES`, an Optax transformation, or a function that makes one from a rate.
+        name: One of `NAMES`, an Optax transformation, or a function that makes one from a rate.
         drops: The fractions of training at which the rate is multiplied by `drop_factor`. With
-            none, it follows a cosine to 0.
+            none, it falls to 0 along a cosine or, if `linear`, a straight line.
         average_decay: Of the moving average of the weights, which is what is scored. 0 keeps none.
         parts: A batch goes through the model in this many parts, whose gradients are averaged.
         remat: Whether the gradient computes activations again in place of keeping them.
+        batch: The images of a step, which `muon_sgd` needs to know.
     """
 
     learning_rate: float
@@ -50,6 +51,8 @@ class Optimization:
     average_decay: float = static(0.0)
     parts: int = static(1)
     remat: bool = static(False)
+    linear: bool = static(False)
+    batch: int = 1
 
     def rate(self, step: Int[Array, ""]) -> Float[Array, ""]:
         warm = self.learning_rate * jnp.minimum((step + 1) / jnp.maximum(self.warmup_steps, 1), 1)
@@ -58,10 +61,13 @@ class Optimization:
             return warm * self.drop_factor**passed
         span = jnp.maximum(self.total_steps - self.warmup_steps, 1)
         cooled = jnp.clip((step - self.warmup_steps) / span, 0, 1)
+        if self.linear:
+            return warm * (1 - cooled)
         return warm * 0.5 * (1 + jnp.cos(jnp.pi * cooled))
 
     def optimizer(self, step: Int[Array, ""]) -> optax.GradientTransformationExtraArgs:
-        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
+        clips = self.clip_norm and self.name != "muon_sgd"
+        clip = optax.clip_by_global_norm(self.clip_norm) if clips else optax.identity()
         return optax.chain(clip, *self._after_clipping(self.rate(step)))
 
     def _after_clipping(self, rate: Any) -> list[optax.GradientTransformation]:
@@ -71,6 +77,8 @@ class Optimization:
             if callable(own):
                 own = own(rate, **({"weight_decay": decay} if takes_decay(own) else {}))
             return [with_plain_state(own)]
+        if self.name == "muon_sgd":
+            return [muon_sgd(rate, momentum, decay, self.batch)]
         if self.name == "adamw":
             return [optax.adamw(rate, momentum, weight_decay=decay, mask=_kernels)]
         if self.name == "muon":  # Scaled to AdamW's steps, so that one rate suits both.
@@ -86,6 +94,10 @@ class Optimization:
             descend,
             optax.trace(momentum),
         ]
+
+    def as_plain_sgd(self, batch: int) -> "Optimization":
+        usual = {"weight_decay": 5e-4, "momentum": 0.9, "label_smoothing": 0.0, "linear": False}
+        return dataclasses.replace(self, name="sgd", learning_rate=0.1 * batch / 128, **usual)  # type: ignore[arg-type]
 
     def averaged(self, average: T, weights: T, step: Int[Array, ""]) -> T:
         """The decay starts low, so that a short run's average forgets its first weights."""

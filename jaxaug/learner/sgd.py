@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxaug import trees
 from jaxaug._xla import gather, with_fast_convolutions
-from jaxaug.data.feed import Chunk
+from jaxaug.data.feed import Chunk, spaced_sample
 from jaxaug.devices.replicas import by_batch
 from jaxaug.learner import credit, remat
 from jaxaug.learner.mixing import Mixing
@@ -54,8 +54,13 @@ class Learner:
     validation_gradient = credit.validation_gradient
     alignment = credit.alignment
 
-    def init(self, key: PRNGKeyArray) -> TrainState:
-        return self._init(key, self.model.pretrained)
+    def init(self, key: PRNGKeyArray, images: Any = None) -> TrainState:
+        """`images` are the training images, for a model whose first weights depend on them."""
+        fitted = {}
+        if images is not None and self.model.from_images:
+            mean, std = jax.device_get((self.preprocess.mean, self.preprocess.std))
+            fitted = self.model.from_images((spaced_sample(images) - mean) / std)
+        return self._init(key, fitted | self.model.pretrained)
 
     @jax.jit
     def _init(self, key: PRNGKeyArray, pretrained: dict[str, Array]) -> TrainState:
@@ -103,15 +108,25 @@ class Learner:
         updates, optimizer = optimization.optimizer(state.step).update(
             grads, state.optimizer, params, value=loss
         )
-        weights = Weights(optax.apply_updates(params, updates), stats)
+        weights = Weights(self._unless_frozen(optax.apply_updates(params, updates), params), stats)
         average = state.average and optimization.averaged(state.average, weights, state.step)
         return TrainState(weights, optimizer, state.step + 1, average), loss
+
+    def _unless_frozen(self, params: Any, frozen: Any) -> Any:
+        """`params`, but with `frozen`'s in the place of those that are not trained."""
+        if not self.model.trained:
+            return params
+        new, old = (trees.by_path(Weights(own, {})) for own in (params, frozen))
+        kept = old | {path: new[path] for path in self.model.trained & new.keys()}
+        return trees.from_paths(kept, Weights(params, {})).params
 
     def _gradient(self, weights: Weights, key: PRNGKeyArray, inputs: Array, targets: Array) -> Any:
         """((loss, new statistics), gradient)."""
 
         def objective(params: Any) -> tuple[Array, Any]:
-            logits, stats = self.model.apply(weights._replace(params=params), inputs, key)
+            # A frozen backbone runs as in evaluation, so its batch statistics stay as they are.
+            own = weights._replace(params=self._unless_frozen(params, weights.params))
+            logits, stats = self.model.apply(own, inputs, None if self.model.trained else key)
             loss = self.loss.code if self.loss else optax.softmax_cross_entropy
             return jnp.mean(loss(logits, targets)), stats
 

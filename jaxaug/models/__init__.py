@@ -15,6 +15,7 @@ from jaxaug.models import pretrained as pretrained_weights
 from jaxaug.models.adapter import Factory, Model, Weights, adapt, arguments_of
 from jaxaug.models.dual_path import DualPathNet
 from jaxaug.models.efficientnet import SCALINGS, EfficientNet
+from jaxaug.models.fast import FastNet
 from jaxaug.models.pyramidnet import PyramidNet
 from jaxaug.models.resnet import STAGES, ResNet
 from jaxaug.models.shake_shake import ShakeShake
@@ -25,6 +26,7 @@ from jaxaug.models.wide_resnet import WideResNet
 __all__ = ["Factory", "Model", "Weights", "build", "names", "register"]
 
 _BUILT_IN: dict[str, Factory] = {
+    "fast": FastNet,
     "small": SmallNet,
     **{f"resnet{n}": functools.partial(ResNet, n) for n in STAGES},
     **{f"resnet{n}_imagenet": functools.partial(ResNet, n, imagenet_stem=True) for n in STAGES},
@@ -54,7 +56,7 @@ def register(name: str, factory: Factory) -> None:
     `num_classes`, `channels`, `image_shape`, `dtype`, `width` and `rngs` that it names.
     """
     # A user's "resnet50" may stand in for ours. These are what a run chooses by itself.
-    if name in ("small", "resnet18") or _wide_resnet(name):
+    if name in ("fast", "small", "resnet18") or _wide_resnet(name):
         raise InputError(f"The model {name!r} is built in; give yours another name.")
     _REGISTERED[name] = factory
 
@@ -75,10 +77,12 @@ def build(
     dtype: str = "float32",
     width: int | None = None,
     pretrained: Start | str | None = None,
+    freeze: bool = False,
 ) -> Model:
     """Returns the same object for the same arguments, so that its compiled programs are reused."""
     factory = usercode.Pinned.of(find(name, width))
-    return _build(factory, num_classes, tuple(image_shape), dtype, width, pretrained)
+    arguments = (factory, num_classes, tuple(image_shape), dtype, width, pretrained)
+    return (_build_frozen if freeze else _build)(*arguments)
 
 
 def find(name: str | Factory, width: int | None = None) -> Factory:
@@ -123,12 +127,32 @@ def _build(
         first = trees.by_path(pretrained_weights.load(pretrained).fitting(like))
         return dataclasses.replace(model, pretrained=first)
     wanted = trees.by_path(like)
-    if not pretrained.keeps_head and "num_classes" in arguments_of(factory.code):
-        other = trees.by_path(_shapes(_build(factory, classes + 1, shape, dtype, width, None)))
-        wanted = {name: leaf for name, leaf in wanted.items() if other[name].shape == leaf.shape}
+    if not pretrained.keeps_head:
+        head = _head(factory, classes, shape, dtype, width)
+        wanted = {name: leaf for name, leaf in wanted.items() if name not in head}
     return dataclasses.replace(
         model, pretrained=fitted(pretrained.arrays, wanted, "train.init_from")
     )
+
+
+@functools.cache
+def _build_frozen(*arguments: Any) -> Model:
+    model, head = _build(*arguments), _head(*arguments[:-1])
+    if not head:
+        raise InputError(
+            "train.freeze_backbone finds the head by `num_classes`, which this model lacks."
+        )
+    return dataclasses.replace(model, trained=head)
+
+
+def _head(factory: usercode.Pinned, classes: int, *rest: Any) -> frozenset[str]:
+    """The paths of the arrays whose shapes depend on the number of classes."""
+    if "num_classes" not in arguments_of(factory.code):
+        return frozenset()
+    own, other = (
+        trees.by_path(_shapes(_build(factory, n, *rest, None))) for n in (classes, classes + 1)
+    )
+    return frozenset(name for name, leaf in own.items() if other[name].shape != leaf.shape)
 
 
 def _shapes(model: Model) -> Weights:

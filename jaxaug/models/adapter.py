@@ -45,6 +45,10 @@ class Model:
     parameters: int
     pretrained: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Arrays, by path, that take the place of some of `init`'s."""
+    from_images: Callable[[Any], dict[str, Any]] | None = None
+    """Gives further such arrays from a sample of normalised training images."""
+    trained: frozenset[str] | None = None
+    """With a frozen backbone, the paths of the only parameters that are trained."""
 
 
 def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **extra: Any) -> Model:
@@ -82,7 +86,8 @@ def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **ex
             f"The model maps 2 images to logits of shape {logits.shape}, "
             f"but the data has {num_classes} classes."
         )
-    return Model(init, apply, num_classes, sum(x.size for x in jax.tree.leaves(weights.params)))
+    size = sum(x.size for x in jax.tree.leaves(weights.params))
+    return Model(init, apply, num_classes, size, from_images=getattr(factory, "from_images", None))
 
 
 def arguments_of(factory: Factory) -> Collection[str]:

@@ -25,7 +25,9 @@ class BatchNorm(nnx.Module):
         return y
 
 
-def normalized(x: Features, *own: Channels, training: bool) -> tuple[Features, Channels, Channels]:
+def normalized(
+    x: Features, *own: Channels, training: bool, momentum: float = MOMENTUM
+) -> tuple[Features, Channels, Channels]:
     """`own` is the scale, the bias, and the running mean and variance, which it returns moved."""
     scale, bias, mean, var = own
     if not training:
@@ -33,5 +35,5 @@ def normalized(x: Features, *own: Channels, training: bool) -> tuple[Features, C
         return ((x - mean) * gain + bias).astype(x.dtype), mean, var
     y, statistics = normalize_batch(x, scale, bias)
     pairs = zip((mean, var), statistics, strict=True)
-    mean, var = (MOMENTUM * average + (1 - MOMENTUM) * value for average, value in pairs)
+    mean, var = (momentum * average + (1 - momentum) * value for average, value in pairs)
     return y, mean, var

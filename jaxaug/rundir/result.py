@@ -46,6 +46,8 @@ class Result:
     """Whatever qualifies `test_accuracy`, in sentences."""
     test_metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
     """Each of `train.metrics`, on the test split."""
+    train_accuracy: float | None = None
+    """On a sample of the training images, without augmentation."""
     findings: list[str] = dataclasses.field(default_factory=list)
     """What the search has to say for itself."""
 

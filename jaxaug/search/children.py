@@ -60,12 +60,15 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
     epochs = options.child_epochs or task.total_steps / (len(task.train) // task.batch_size)
     steps = max(1, round(epochs * (size // batch)))
     decay = options.child_weight_decay
+    if optimization.name == "muon_sgd" and options.child_model not in (None, "fast"):
+        optimization = optimization.as_plain_sgd(batch)  # That one suits no other model.
     optimization = dataclasses.replace(
         optimization,
         learning_rate=options.child_learning_rate or optimization.learning_rate,
         weight_decay=optimization.weight_decay if decay is None else decay,
         warmup_steps=optimization.warmup_steps * steps / task.total_steps,
         total_steps=steps,
+        batch=batch,
         parts=math.gcd(optimization.parts, batch),
     )
     child = dataclasses.replace(
@@ -73,7 +76,11 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
     )
     if options.child_model:
         child = dataclasses.replace(
-            child, name=options.child_model, width=options.child_width, pretrained=None
+            child,
+            name=options.child_model,
+            width=options.child_width,
+            pretrained=None,
+            freeze=False,
         )
     model = child.build(classes, train.images.shape[1:])
     return dataclasses.replace(
@@ -106,7 +113,7 @@ class Children:
 
     @functools.cached_property
     def _fresh(self) -> TrainState:
-        return self.runner.population.init()
+        return self.runner.init()
 
     def workload(self, rounds: int) -> Workload:
         once = self.runner.workload

@@ -91,7 +91,7 @@ class FastAutoAugment(Search):
     def init(self) -> FastState:
         placement, options = self._folds.placement, self._options
         shape = (options.folds, options.repeats, options.trials)
-        models = placement.put(placement.fork(self._folds.population.init()))
+        models = placement.put(placement.fork(self._folds.init()))
         return FastState(
             models, np.zeros((*shape, sub_policies.COORDINATES)), np.full(shape, np.nan)
         )

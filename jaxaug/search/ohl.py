@@ -91,7 +91,7 @@ class Ohl(CompiledSearch):
         return self.runner.placement.put(self._settings)
 
     def init(self) -> Shared:
-        state = Shared(self.runner.population.init(), self._settings[0].init())
+        state = Shared(self.runner.init(), self._settings[0].init())
         return self.runner.placement.put(state)
 
     def round(self) -> tuple[Any, Any]:

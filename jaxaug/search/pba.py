@@ -73,7 +73,7 @@ class Pba(Search):
     def init(self) -> PbaState:
         placement, count = self._runner.placement, self._options.num_replicas
         lineages = np.zeros((count, self.rounds, 2 * len(self._space.scales), 2), np.int8)
-        members = placement.put(placement.fork(self._runner.population.init()))
+        members = placement.put(placement.fork(self._runner.init()))
         return PbaState(members, lineages, np.zeros(count, np.float32))
 
     def step(self, state: PbaState, index: int) -> tuple[PbaState, Metrics]:

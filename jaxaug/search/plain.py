@@ -29,7 +29,7 @@ class Plain(CompiledSearch):
         return self.runner.placement.put(self.runner.task.policy)
 
     def init(self) -> TrainState:
-        return self.runner.population.init()
+        return self.runner.init()
 
     def round(self) -> tuple[Any, Policy | Schedule]:
         return plain_round, self._policy

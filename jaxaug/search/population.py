@@ -49,8 +49,8 @@ class Population:
     def stream(self, which: Stream) -> PRNGKeyArray:
         return jax.random.fold_in(self.key, get_args(Stream).index(which))
 
-    def init(self) -> TrainState:
-        return self.placement.put(self.learner.init(self.stream("init")))
+    def init(self, images: Any = None) -> TrainState:
+        return self.placement.put(self.learner.init(self.stream("init"), images))
 
     def plan(
         self, policy: Policy | Schedule, replica: Array | int, step: Array, shape: tuple[int, ...]

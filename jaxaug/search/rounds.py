@@ -8,6 +8,7 @@ import jax
 
 from jaxaug.data.feed import Chunk
 from jaxaug.devices import replicas
+from jaxaug.learner import TrainState
 from jaxaug.search.population import Population
 from jaxaug.search.protocol import Metrics, Search, Workload
 from jaxaug.search.task import Task
@@ -34,6 +35,10 @@ class RoundRunner:
         return self.placement.put(
             Population(task.learner, key, self.placement, task.scoring, self.scored_images)
         )
+
+    def init(self) -> TrainState:
+        """The state from which every replica starts."""
+        return self.population.init(self.task.train.images)
 
     @property
     def workload(self) -> Workload:

@@ -19,10 +19,17 @@ class Architecture:
     width: int | None = None
     dtype: str = "float32"
     pretrained: models.Start | str | None = None
+    freeze: bool = False
 
     def build(self, num_classes: int, image_shape: tuple[int, ...]) -> models.Model:
         return models.build(
-            self.name, num_classes, image_shape, self.dtype, self.width, self.pretrained
+            self.name,
+            num_classes,
+            image_shape,
+            self.dtype,
+            self.width,
+            self.pretrained,
+            self.freeze,
         )
 
 

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from jaxaug import schema, usercode
 from jaxaug import search as searches
-from jaxaug.config import fields, idle, search_section
+from jaxaug.config import automatic, fields, idle, search_section
 from jaxaug.config.settings import Seed, Settings
 from jaxaug.config.task import Reading
 from jaxaug.data import Dataset
@@ -90,6 +90,7 @@ class Design:
             return Manifest(VERSION, self.base, tuple(entries.values()))
         for path, value in self.base.items():
             before = stored.base.get(path, value)
+            before, value = (self._unset_if_constant(path, x) for x in (before, value))
             if usercode.plain(before) != usercode.plain(value) and not path.startswith(
                 _NO_PART_OF_A_CELL
             ):
@@ -143,6 +144,10 @@ class Design:
             config = _changed(copy.deepcopy(self._config), own)
             of_cell = fields.as_json(fields.parse(config))
             settings = fields.check(_changed(config, changes))
+            if settings.train.minutes:
+                raise InputError(
+                    "A sweep compares runs of one length: set train.epochs, not minutes."
+                )
             (checked := Job(settings, None, self._data, self._reading)).check()
             job, flat = checked, fields.as_json(settings)
             shown = {path: of_cell[path] for path in arm.follows} | flat
@@ -160,6 +165,7 @@ class Design:
         flat = {
             path: usercode.plain(x) if x == self.base.get(path) else x for path, x in flat.items()
         }
+        flat = {path: self._unset_if_constant(path, x) for path, x in flat.items()}
         name = _cell_name(flat | _as_automatic(job) if job else flat)
 
         def run(seed: int) -> Run:
@@ -167,6 +173,11 @@ class Design:
             return Run(Entry(arm.label, name, seed, values, group), asked, fault)
 
         return [*map(run, self._seeds)], job
+
+    def _unset_if_constant(self, path: str, value: Any) -> Any:
+        """A sweep from before 0.3.0 stored the values of some fields that are automatic now."""
+        constant = automatic.FOR_SGD.get(path.removeprefix("train."))
+        return None if self._reading.earlier_rules and value == constant else value
 
     def _data(self, settings: Settings, reading: Reading) -> Dataset:
         """Holds one data set, which consecutive runs share."""

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
+from scipy import special
 
 from jaxaug import files, models, trees
 from jaxaug._xla import with_fast_convolutions
@@ -20,6 +21,10 @@ from jaxaug.rundir.weights import Description
 
 _MOST_IMAGES, _MOST_PIXELS = 64, 64 * 224 * 224  # Of a batch.
 
+_SHIFTS = (((0, 0), 0.5), ((1, 1), 0.25), ((-1, -1), 0.25))
+VIEWS = {None: (False, False), "flip": (True, False), "shift": (False, True), "both": (True, True)}
+"""Test-time augmentation: whether logits are averaged over mirrored, and over shifted, views."""
+
 Batch = tuple[list[inputs.Input], Float[np.ndarray, "readable classes"]]
 
 
@@ -27,8 +32,13 @@ class Classifier:
     """Takes an image, a folder or a list: paths, PIL images or arrays, of any size and mode."""
 
     def __init__(
-        self, description: Description, model: models.Model, weights: models.Weights
+        self,
+        description: Description,
+        model: models.Model,
+        weights: models.Weights,
+        tta: str | None = None,
     ) -> None:
+        self.tta = tta
         self.description, self.model = description, model
         self.weights = jax.device_put(jax.tree.map(np.asarray, weights))
         self.class_names = description.class_names
@@ -58,8 +68,9 @@ class Classifier:
         for start in range(0, len(pixels), size):
             batch = pixels[start : start + size]
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
-            log_p = _log_probabilities(self.model, self._preprocess, self.weights, padded)
-            results.append(np.asarray(log_p)[: len(batch)])
+            views = [(self._on(view), share) for view, share in _views(padded, *VIEWS[self.tta])]
+            mean: Any = sum(share * np.asarray(log_p) for log_p, share in views)
+            results.append((special.log_softmax(mean, axis=-1) if self.tta else mean)[: len(batch)])
         return np.concatenate(results)
 
     def batches(self, read: Iterable[inputs.Input]) -> Iterator[Batch]:
@@ -69,12 +80,25 @@ class Classifier:
             pixels = [item.pixels for item in batch if item.pixels is not None]
             yield batch, self.log_probabilities(np.array(pixels, np.uint8))
 
+    def _on(self, batch: np.ndarray) -> Array:
+        return _log_probabilities(self.model, self._preprocess, self.weights, batch)
+
     def _each(self, images: Any) -> Iterator[Float[np.ndarray, " classes"]]:
         for batch, log_p in self.batches(inputs.unlabelled(images, self.description.framing)):
             for item in batch:
                 if item.problem:
                     raise InputError(f"Cannot read {item.name}: {item.problem}.")
             yield from log_p
+
+
+def _views(batch: np.ndarray, flips: bool, shifts: bool) -> Iterator[tuple[np.ndarray, float]]:
+    """Each view with its share. A shift is one pixel along the diagonal, with the edge mirrored."""
+    _, height, width, _ = batch.shape
+    wide = np.pad(batch, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect") if shifts else batch
+    for (y, x), share in _SHIFTS if shifts else (((-1, -1), 1.0),):
+        view = wide[:, 1 + y :, 1 + x :][:, :height, :width]
+        for own in (view, view[:, :, ::-1])[: 1 + flips]:
+            yield own, share / (1 + flips)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -85,12 +109,18 @@ def _log_probabilities(
     return jax.nn.log_softmax(logits)
 
 
-def load_model(path: files.PathLike, model: models.Factory | str | None = None) -> Classifier:
+def load_model(
+    path: files.PathLike, model: models.Factory | str | None = None, *, tta: str | None = None
+) -> Classifier:
     """Loads the final weights of a run, from its directory or its `weights.npz`.
 
     Args:
         model: The class, factory or import path of a model of your own that is not registered.
+        tta: Test-time augmentation. "flip" averages each image's logits with its mirror image's,
+            "shift" with those of two shifted views, and "both" does both, for six views.
     """
+    if tta not in VIEWS:
+        raise InputError(f'tta is "flip", "shift", "both" or None, got {tta!r}.')
     arrays, description = weights_file.read(path := weights_file.located(path))
     if model is None and models.needs_import(description.model):  # A file never runs code.
         raise InputError(
@@ -100,4 +130,4 @@ def load_model(path: files.PathLike, model: models.Factory | str | None = None) 
     built = models.build(model or description.model, classes, shape, width=description.width)
     like = jax.eval_shape(lambda: built.init(jax.random.key(0)))
     arrays = models.fitted(arrays, trees.by_path(like), path)
-    return Classifier(description, built, trees.from_paths(arrays, like))
+    return Classifier(description, built, trees.from_paths(arrays, like), tta)

@@ -1,21 +1,18 @@
-"""`jaxaug.dry_run`: a run's exact cost in images, and rough estimates of its time and memory."""
+"""A run's exact cost in images, and rough estimates of its time and memory."""
 
 import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
-from ml_collections import ConfigDict
 
 from jaxaug import policies
 from jaxaug._xla.convolutions import winograd
-from jaxaug.config import fields, idle
-from jaxaug.config.task import outline_data
 from jaxaug.devices import hardware
 from jaxaug.learner import Learner
 from jaxaug.models import Model
@@ -77,16 +74,6 @@ class Estimate:
                 f"on {len(devices)} × {devices[0]}.",
             ]
         )
-
-
-def dry_run(config: ConfigDict | Mapping[str, Any]) -> Estimate:
-    """Checks a config and prices the whole run. It trains nothing, and changes no setting.
-
-    A named data set without `data.dir` is taken at its published size, and is not read.
-    """
-    job = Job(fields.check(config), None, outline_data)
-    idle.refuse(job.idle)
-    return of_job(job)
 
 
 def of_job(job: Job) -> Estimate:

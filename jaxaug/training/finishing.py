@@ -25,10 +25,13 @@ from jaxaug.training import classifier
 from jaxaug.training.host_loop import Loop, Spent
 from jaxaug.training.job import Job
 
+_TRAINING_SAMPLE = 1000
+
 
 class Tested(NamedTuple):
     scorecard: Scorecard
     metrics: dict[str, float]
+    train_accuracy: float | None = None
 
 
 def save_policy(spec: PolicySpec, loop: Loop) -> None:
@@ -57,7 +60,8 @@ def save_and_score(job: Job, weights: Weights) -> Tested:
         weights_file.save(job.directory.weights, trees.by_path(weights), description)
     assert dataset.test is not None
     trained = classifier.Classifier(description, job.task.learner.model, weights)
-    return _scored(trained, dataset.test, job.task.scoring)
+    own = _scored(trained, dataset.train.sample(_TRAINING_SAMPLE, 0), Scoring()).scorecard.accuracy
+    return _scored(trained, dataset.test, job.task.scoring)._replace(train_accuracy=own)
 
 
 def _scored(model: classifier.Classifier, split: Split, scoring: Scoring) -> Tested:
@@ -113,12 +117,30 @@ def save_result(job: Job, search: Loop, spent: Spent, tested: Tested, spec: Poli
             *headline.of_classes(card, training),
             *headline.of_data(facts),
             *[leak] * bool(inherited),
+            *_underfitted(job, tested),
             *_lost_lines(search, spent.rounds - len({line["round"] for line in lines})),
         ],
         test_metrics=tested.metrics,  # type: ignore[arg-type]
+        train_accuracy=tested.train_accuracy,
         findings=job.search.findings(search.done.state),
     )
     write_json(directory.result, vars(result))
+
+
+def _underfitted(job: Job, tested: Tested) -> Iterator[str]:
+    """A model that errs often on its own images, and over half as often as on new ones."""
+    error = 1 - (tested.train_accuracy or 0)
+    if error >= 0.05 and error >= (1 - tested.scorecard.accuracy) / 2:
+        setting = "--minutes" if job.settings.train.minutes else "train.epochs"
+        other = (
+            "unset train.freeze_backbone"
+            if job.settings.train.freeze_backbone
+            else "use a larger model"
+        )
+        yield (
+            f"The model is underfitted: it gets only {1 - error:.0%} of its own training images "
+            f"right. Raise {setting}, or {other}."
+        )
 
 
 def _lost_lines(search: Loop, missing: int) -> Iterator[str]:

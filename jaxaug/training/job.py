@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 import jaxaug
 from jaxaug import search as searches
 from jaxaug.config import automatic, fields, fixed_policy, idle, init_from
@@ -42,13 +44,31 @@ class Job:
             refuse_as_workdir(asked.data.source, directory.path)
         self._policy = fixed_policy.build(asked.policy)
         stored = directory.stored_config() if directory else {}
-        inherited = identity.inherit(asked, stored)
         self._reading = Reading.of(stored) if stored else reading or Reading()
-        self.dataset = load(inherited, self._reading)
-        self.settings = automatic.resolve(inherited, self.dataset)
+        self._given = identity.inherit(asked, stored)
+        self.dataset = load(self._given, self._reading)
+        self.settings = automatic.resolve(self._given, self.dataset, self._reading.earlier_rules)
         self.name: str = self.settings.search["name"]
         self.kind, self.options = searches.get(self.name), fields.search_options(self.settings)
         self.is_new = not stored
+
+    @property
+    def needs_timing(self) -> bool:
+        """Whether its length is still to be fitted to `train.minutes`."""
+        return self.is_new and bool(self.asked.train.minutes)
+
+    @property
+    def may_choose_width(self) -> bool:
+        return self.asked.model.width is None and self.asked.train.init_from is None
+
+    def choose(self, width: int | None = None, **train: Any) -> None:
+        """Sets fields that were left automatic. Those that follow from them are chosen again."""
+        given, replace = self._given, msgspec.structs.replace
+        model = replace(given.model, width=width or given.model.width)
+        self._given = replace(given, model=model, train=replace(given.train, **train))
+        self.settings = automatic.resolve(self._given, self.dataset, self._reading.earlier_rules)
+        for built in ("task", "search", "_record"):
+            vars(self).pop(built, None)
 
     @property
     def directory(self) -> RunDirectory:

@@ -52,11 +52,13 @@ class Evaluation:
     skipped: dict[str, str]
     caveats: list[str]
     scorecard: Scorecard = dataclasses.field(repr=False)
+    tta: str | None = None
 
     @property
     def headline(self) -> str:
         figures = (self.interval, self.images, self.balanced_accuracy, self.top5_accuracy)
-        return f"A{headline.figures(self.accuracy, *figures)[1:]}."
+        views = f", with test-time augmentation ({self.tta})" if self.tta else ""
+        return f"A{headline.figures(self.accuracy, *figures)[1:]}{views}."
 
     def __str__(self) -> str:
         return " ".join([self.headline, *self.caveats])
@@ -68,6 +70,7 @@ def predict(
     out: files.PathLike | None = None,
     *,
     model: Factory | str | None = None,
+    tta: str | None = None,
 ) -> list[Prediction]:
     """Labels images with a run's model, a batch at a time.
 
@@ -75,17 +78,21 @@ def predict(
         run: The directory of a finished run, or its `weights.npz`.
         images: A file, a folder, a PIL image or an array, or a list of these.
         out: A CSV file to write the rows to.
-        model: As for `load_model`.
+        model, tta: As for `load_model`.
     """
-    return list(predictions(run, images, out, model))
+    return list(predictions(run, images, out, model, tta))
 
 
 def predictions(
-    run: files.PathLike, images: Any, out: files.PathLike | None, model: Factory | str | None
+    run: files.PathLike,
+    images: Any,
+    out: files.PathLike | None,
+    model: Factory | str | None,
+    tta: str | None,
 ) -> Iterator[Prediction]:
     """`predict`, keeping no row. The file is in place once the last has been taken."""
     with _table(out, Prediction._fields) as write:
-        trained, any_read = load_model(run, model), False
+        trained, any_read = load_model(run, model, tta=tta), False
         read = inputs.unlabelled(images, trained.description.framing)
         for batch, log_p in trained.batches(read):
             any_read |= bool(len(log_p))
@@ -104,6 +111,7 @@ def evaluate(
     report: files.PathLike | None = None,
     split: str | None = None,
     model: Factory | str | None = None,
+    tta: str | None = None,
     **reading: Any,
 ) -> Evaluation:
     """Scores a run's model on labelled images, a batch at a time.
@@ -115,12 +123,12 @@ def evaluate(
         report: An HTML file to write the confusion matrix and the worst mistakes to.
         split: "train", "val" or "test". The default is the data's own test split, or else its
             validation split, or else all of it.
-        model: As for `load_model`.
+        model, tta: As for `load_model`.
         reading: `dir`, `path_column`, `label_column` and `split_column`, as in `config.data`.
     """
     page = files.output(report, reports.START_OF_A_PAGE) if report else None
     with _table(out, ("file", "label", *Prediction._fields[1:])) as write:
-        trained, known = load_model(run, model), _digests(run)
+        trained, known = load_model(run, model, tta=tta), _digests(run)
         names = trained.class_names
         used, read = inputs.labelled(
             data, trained.description.framing, names, split=split, **reading
@@ -141,6 +149,7 @@ def evaluate(
         if not len(tally):
             raise InputError("The data has no labelled image that can be read.")
     evaluation = _concluded(tally.scorecard(), used, skipped, *new.tolist())
+    evaluation = dataclasses.replace(evaluation, tta=tta)
     if page:
         reports.of_evaluation(page, evaluation.headline, evaluation.caveats, evaluation.scorecard)
     return evaluation

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from jaxaug.devices import cluster, hardware
 from jaxaug.errors import InputError, JaxaugError, RunError
 from jaxaug.rundir.directory import RunDirectory, steps_in, write_json
 from jaxaug.rundir.result import Result
-from jaxaug.training import finishing, host_loop, interruptions
+from jaxaug.training import budget, finishing, host_loop, interruptions
 from jaxaug.training.host_loop import Callback, Loop, Spent
 from jaxaug.training.job import Job
 
@@ -40,11 +41,14 @@ def run(
         InputError: The config, the data or the directory cannot be used. Nothing was compiled.
         RunError: Training diverged, or memory or disk ran out. The last checkpoint is kept.
     """
-    asked, directory = fields.check(config), RunDirectory(workdir)
+    began, asked, directory = time.monotonic(), fields.check(config), RunDirectory(workdir)
     with faults_explained(directory), interruptions.handled():
         process.before_training(asked.runtime.compilation_cache)
         callbacks, job = all_callbacks(callbacks, asked.runtime.callbacks), Job(asked, directory)
         idle.refuse(job.idle)
+        if job.needs_timing:
+            job.check()
+            budget.fit(job, began)
         if not cluster.as_first(job.finished() and not finishing.lost_files(directory)):
             with job.claimed():
                 if cluster.as_first(has_work_left(job)):
@@ -103,8 +107,8 @@ def _introduce(job: Job) -> None:
     settings: Any = job.settings
     (facts, lines), train = describe_data(job), settings.train
     plan = (
-        f"Training {settings.model.name} for {train.epochs:g} epochs at batch {train.batch_size}: "
-        f"{sum(job.images_to_train()):,} images in all."
+        f"Training {settings.model.name} for {train.epochs:.4g} epochs at batch "
+        f"{train.batch_size}: {sum(job.images_to_train()):,} images in all."
     )
     for line in [*summary.count_table(facts), *lines, plan] if settings.runtime.progress else lines:
         print(line, file=sys.stderr)

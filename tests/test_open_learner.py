@@ -73,7 +73,7 @@ def test_all_of_it_at_once_is_logged_scored_and_reported(everything):
     digits = jaxaug.data.load("digits", val_size=100)
     model = jaxaug.load_model(workdir)
     on_val = calibrated(np.log(model.probabilities(digits.val.images)), digits.val.labels)
-    assert lines[-1]["val_calibrated"] == pytest.approx(on_val, abs=1e-4)
+    assert lines[-1]["val_calibrated"] == pytest.approx(float(on_val), abs=1e-4)
     predicted = model.probabilities(digits.test.images).argmax(-1)
     worst = recall_score(digits.test.labels, predicted, average=None).min()
     assert result.test_metrics["worst_class_accuracy"] == pytest.approx(worst)

@@ -145,14 +145,14 @@ def test_one_array_gets_one_name_and_a_folder_one_for_each_image(run):
 
 
 def test_evaluating_ten_times_the_files_holds_no_more_pixels(run, tmp_path):
-    peaks, noise = [], np.random.default_rng(0).integers(0, 256, (1500, 40, 40, 1), np.uint8)
+    peaks, noise = [], np.random.default_rng(0).integers(0, 256, (1500, 64, 64, 1), np.uint8)
     for count in (150, 150, 1500):
         write(tmp_path / str(count), noise[:count], np.arange(count) % 3)
         tracemalloc.start()
         assert jaxaug.evaluate(run[0] / "run", tmp_path / str(count)).images == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 1350 * 800  # A file's name and label may stay.
+    assert peaks[2] - peaks[1] < 1350 * 2000  # A file's name may stay, but not its 4,096 pixels.
 
 
 def card_of(log_p, labels):

@@ -14,12 +14,10 @@ def fields_of(asked: Settings, resolved: Settings) -> dict[str, str]:
     """Each such field's dotted path, with the reason."""
     search = searches.get(resolved.search["name"]).idle(fields.search_options(resolved))
     idle = {f"search.{name}": why for name, why in search.items()}
-    changed = (
-        n
-        for n in _unread(resolved.train).items()
-        if getattr(asked.train, n[0]) != getattr(Train(), n[0])
-    )
-    return idle | {f"train.{name}": why for name, why in changed}
+    for name, why in _unread(resolved.train).items():
+        if getattr(asked.train, name) != getattr(Train(), name):
+            idle[f"train.{name}"] = why
+    return idle
 
 
 def refuse(idle: Mapping[str, str]) -> None:

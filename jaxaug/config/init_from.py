@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from jaxaug import files, models, usercode
+from jaxaug import models, usercode
 from jaxaug.config.settings import Settings
 from jaxaug.data import Dataset
 from jaxaug.errors import InputError
@@ -69,7 +69,5 @@ def test_images_seen(settings: Settings, dataset: Dataset) -> int:
     """How many of this run's test images the other run trained or chose on."""
     if settings.train.init_from is None or dataset.test is None:
         return 0
-    known = RunDirectory(
-        weights.located(files.local(settings.train.init_from)).parent
-    ).read_digests()
+    known = RunDirectory(weights.located(settings.train.init_from).parent).read_digests()
     return 0 if known is None else int(np.isin(dataset.test.digests, known).sum())

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxaug import trees, usercode
@@ -122,7 +121,7 @@ def _build(
     model = adapt(factory.code, classes, shape, dtype=jnp.dtype(dtype), **sized)
     if pretrained is None:
         return model
-    like = _shapes(model)
+    like = model.shapes()
     if isinstance(pretrained, str):
         first = trees.by_path(pretrained_weights.load(pretrained).fitting(like))
         return dataclasses.replace(model, pretrained=first)
@@ -150,13 +149,9 @@ def _head(factory: usercode.Pinned, classes: int, *rest: Any) -> frozenset[str]:
     if "num_classes" not in arguments_of(factory.code):
         return frozenset()
     own, other = (
-        trees.by_path(_shapes(_build(factory, n, *rest, None))) for n in (classes, classes + 1)
+        trees.by_path(_build(factory, n, *rest, None).shapes()) for n in (classes, classes + 1)
     )
     return frozenset(name for name, leaf in own.items() if other[name].shape != leaf.shape)
-
-
-def _shapes(model: Model) -> Weights:
-    return jax.eval_shape(lambda: model.init(jax.random.key(0)))
 
 
 def fitted(arrays: Mapping[str, Any], wanted: Mapping[str, Any], source: object) -> dict[str, Any]:

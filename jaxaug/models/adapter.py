@@ -50,6 +50,10 @@ class Model:
     trained: frozenset[str] | None = None
     """With a frozen backbone, the paths of the only parameters that are trained."""
 
+    def shapes(self) -> Weights:
+        """What `init` gives, as shapes alone. It computes nothing."""
+        return jax.eval_shape(lambda: self.init(jax.random.key(0)))
+
 
 def adapt(factory: Factory, num_classes: int, image_shape: tuple[int, ...], **extra: Any) -> Model:
     """Builds a module, passing `factory` those of the offered arguments that it names."""

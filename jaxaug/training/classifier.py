@@ -128,6 +128,6 @@ def load_model(
         )
     shape, classes = description.image_shape, len(description.class_names)
     built = models.build(model or description.model, classes, shape, width=description.width)
-    like = jax.eval_shape(lambda: built.init(jax.random.key(0)))
+    like = built.shapes()
     arrays = models.fitted(arrays, trees.by_path(like), path)
     return Classifier(description, built, trees.from_paths(arrays, like), tta)

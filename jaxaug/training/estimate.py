@@ -125,7 +125,7 @@ class _Pass(NamedTuple):
 @functools.cache
 def forward_pass(model: Model, shape: tuple[int, ...]) -> _Pass:
     """The arithmetic and the outputs of the convolutions and matrix products, for one image."""
-    weights = jax.eval_shape(lambda: model.init(jax.random.key(0)))
+    weights = model.shapes()
     images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
     layers = list(_layers(jax.make_jaxpr(model.apply)(weights, images, None).jaxpr))
     return _Pass(*(sum(layer[field] for layer in layers) / 2 for field in range(3)))

@@ -33,7 +33,7 @@ def trained(tmp_path_factory):
 def test_the_default_model_learns_the_digits_in_ninety_steps(trained):
     workdir, result = trained
     config, final = jaxaug.load_run(workdir).config, weights(workdir)
-    assert (config["model"]["name"], config["train"]["optimizer"]) == ("fast", "muon_sgd")
+    assert (config["model"]["name"], config["train"]["optimizer"]) == ("lean", "muon_sgd")
     assert result.test_accuracy > 0.97 and "underfitted" not in str(result)
     kernel = final["params/stages/1/second/conv/kernel"]
     assert np.sum(kernel**2) == pytest.approx(kernel.shape[-1], rel=0.02)
@@ -128,7 +128,7 @@ def test_more_minutes_buy_a_wider_model():
         budget.plan(job, 60 * minutes)
         return job.settings.model.width
 
-    assert (width(1e-4), width(5000)) == (24, 128)
+    assert (width(1e-4), width(5000)) == (32, 128)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_more_minutes_buy_a_wider_model():
         ({"train.minutes": 1, "train.epochs": 3}, "both set the length"),
         ({"train.minutes": 1, "search.name": "pba"}, "has several"),
         ({"train.freeze_backbone": True}, "needs model.pretrained"),
-        ({"train.optimizer": "muon_sgd", "model.name": "small"}, "is for the model fast"),
+        ({"train.optimizer": "muon_sgd", "model.name": "small"}, "is for lean and fast"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(own, message, tmp_path):

@@ -7,11 +7,13 @@ JAX, which gives the same results within rounding, and on a CPU trains many time
 from jaxaug._xla.arrays import barrier, from_stored, gather, rank, sums_before
 from jaxaug._xla.batch_norm import normalize_batch
 from jaxaug._xla.convolutions import with_fast_convolutions
+from jaxaug._xla.pooling import max_pool
 
 __all__ = [
     "barrier",
     "from_stored",
     "gather",
+    "max_pool",
     "normalize_batch",
     "rank",
     "sums_before",

@@ -1,7 +1,7 @@
 """The values of the fields that a config leaves to the data and the device."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -11,7 +11,7 @@ from jaxaug.config.settings import Model, Settings, Train
 from jaxaug.data import Dataset
 from jaxaug.devices import hardware
 from jaxaug.errors import InputError
-from jaxaug.models import pretrained
+from jaxaug.models import FOR_MUON_SGD, pretrained
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -37,10 +37,30 @@ _BY_OPTIMIZER: dict[str, dict[str, Any]] = {
 _TRANSFORMERS = ("vit_", "dinov2_")
 
 
-def resolve(settings: Settings, dataset: Dataset, earlier_rules: bool = False) -> Settings:
+class _ForMuon(NamedTuple):
+    """How a model is sized on a CPU, and how long it keeps Muon's full rate on any device."""
+
+    width: int
+    images: int
+    """Those that it trains on in all."""
+    steps_at_full_rate: int
+    """A longer run takes smaller steps."""
+
+
+_FOR_MUON = {"lean": _ForMuon(32, 400_000, 150), "fast": _ForMuon(24, 200_000, 300)}
+
+
+def resolve(
+    settings: Settings,
+    dataset: Dataset,
+    earlier_rules: bool = False,
+    usual_model: str | None = None,
+) -> Settings:
     """Fills the fields that are `None`, and checks the settings against the data.
 
-    With `earlier_rules`, the model and the optimiser are those that 0.2.0 chose.
+    Args:
+        earlier_rules: The model and the optimiser are those that 0.2.0 chose.
+        usual_model: The model where none is named, if the device is not to choose it.
     """
     # Unless a data set is known, nothing is assumed to keep its labels true.
     usual = {"pad": 0, "flip": False, "cutout": 0}
@@ -48,15 +68,16 @@ def resolve(settings: Settings, dataset: Dataset, earlier_rules: bool = False) -
     kind = searches.get(settings.search["name"])
     own = kind.automatic(fields.search_options(settings), dataset.usual)
     search = settings.search | {k: v for k, v in own.items() if settings.search[k] is None}
-    model = _model(settings, dataset, earlier_rules)
+    model = _model(settings, dataset, earlier_rules, usual_model)
     settings = msgspec.structs.replace(settings, data=data, model=model, search=search)
     rounds = kind.rounds_wanted(fields.search_options(settings))
     train = _train(settings.train, model, len(dataset.train), rounds, earlier_rules)
     return msgspec.structs.replace(settings, train=train)
 
 
-def _model(settings: Settings, dataset: Dataset, earlier_rules: bool) -> Model:
-    accelerated, name = hardware.on_accelerator(), "fast"
+def _model(settings: Settings, dataset: Dataset, earlier_rules: bool, usual: str | None) -> Model:
+    accelerated = hardware.on_accelerator()
+    name = usual or ("fast" if accelerated else "lean")
     if earlier_rules:
         name = "resnet18" if accelerated and min(dataset.image_shape[:2]) >= 28 else "small"
     model = _filled(
@@ -64,7 +85,8 @@ def _model(settings: Settings, dataset: Dataset, earlier_rules: bool) -> Model:
         name=name,
         dtype="bfloat16" if hardware.has_fast_bfloat16() else "float32",
     )
-    return _filled(model, width=64 if accelerated else 24) if model.name == "fast" else model
+    own = _FOR_MUON.get(str(model.name))
+    return _filled(model, width=64 if accelerated else own.width) if own else model
 
 
 def _as_pretrained(model: Model) -> Model:
@@ -86,13 +108,15 @@ def _train(
         raise InputError("train.freeze_backbone needs model.pretrained or train.init_from.")
     is_transformer = str(model.name).startswith(_TRANSFORMERS)
     wants_adamw = (model.pretrained and not earlier_rules) or is_transformer
+    suits_muon = model.name in FOR_MUON_SGD
     train = _filled(
-        train, optimizer="muon_sgd" if model.name == "fast" else "adamw" if wants_adamw else "sgd"
+        train, optimizer="muon_sgd" if suits_muon else "adamw" if wants_adamw else "sgd"
     )
-    if train.optimizer == "muon_sgd" and model.name != "fast":
-        raise InputError("The optimiser muon_sgd is for the model fast; for others, use muon.")
+    if train.optimizer == "muon_sgd" and not suits_muon:
+        raise InputError("The optimiser muon_sgd is for lean and fast; for other models, use muon.")
 
-    batch, epochs = _batch_and_epochs(train, images, is_tuned)
+    muon = _FOR_MUON[str(model.name)] if train.optimizer == "muon_sgd" else None
+    batch, epochs = _batch_and_epochs(train, images, is_tuned, muon)
     steps = images // batch
     own = FOR_SGD | _BY_OPTIMIZER.get(str(train.optimizer), {})
     own |= (
@@ -106,15 +130,17 @@ def _train(
         batch_size=batch,
         epochs=float(epochs),
         steps_per_round=min(max(int(epochs * steps / rounds) if rounds else steps, 8), 1000),
-        learning_rate=_rate(train, batch, epochs * steps, is_tuned, is_transformer),
+        learning_rate=_rate(train, batch, epochs * steps, is_tuned, is_transformer, muon),
     )
 
 
-def _batch_and_epochs(train: Train, images: int, is_tuned: bool) -> tuple[int, float]:
-    accelerated, is_fast = hardware.on_accelerator(), train.optimizer == "muon_sgd"
-    most = (1024 if accelerated else 256) if is_fast else (256 if accelerated else 128)
+def _batch_and_epochs(
+    train: Train, images: int, is_tuned: bool, muon: _ForMuon | None
+) -> tuple[int, float]:
+    accelerated = hardware.on_accelerator()
+    most = (1024 if accelerated else 256) if muon else (256 if accelerated else 128)
     # A power of two that gives about 16 steps an epoch, or 8 of Muon's larger ones.
-    suited = 2 ** int(math.log2(max(images // (8 if is_fast else 16), 1)))
+    suited = 2 ** int(math.log2(max(images // (8 if muon else 16), 1)))
     batch = train.batch_size or min(max(suited, 8), most, images)
     if batch % train.accumulate:
         raise InputError(
@@ -123,9 +149,9 @@ def _batch_and_epochs(train: Train, images: int, is_tuned: bool) -> tuple[int, f
     if batch > images:
         raise InputError(f"train.batch_size is {batch}, but there are {images} training images.")
     share = 0.1**0.5 if is_tuned else 1
-    if is_fast:
+    if muon:
         epochs = min(
-            max(round(share * (2e6 if accelerated else 2e5) / images), 2),
+            max(round(share * (2e6 if accelerated else muon.images) / images), 2),
             200 if accelerated else 50,
         )
     else:
@@ -135,12 +161,19 @@ def _batch_and_epochs(train: Train, images: int, is_tuned: bool) -> tuple[int, f
     return batch, train.epochs or epochs
 
 
-def _rate(train: Train, batch: int, steps: float, is_tuned: bool, is_transformer: bool) -> float:
+def _rate(
+    train: Train,
+    batch: int,
+    steps: float,
+    is_tuned: bool,
+    is_transformer: bool,
+    muon: _ForMuon | None,
+) -> float:
     share = 0.1 if is_tuned and not train.freeze_backbone else 1
     if train.optimizer in ("sgd", "rmsprop"):
         return round(share * min(0.1 * batch / 128, 0.1 * math.sqrt(batch / 64), 0.2), 4)
-    if train.optimizer == "muon_sgd":  # A longer run takes smaller steps.
-        return round(share**0.5 * 0.24 * min(1, math.sqrt(300 / steps)), 4)
+    if muon:
+        return round(share**0.5 * 0.24 * min(1, math.sqrt(muon.steps_at_full_rate / steps)), 4)
     if train.freeze_backbone or train.optimizer == "muon":
         return 5e-3
     return 2e-5 if is_transformer and is_tuned else 1e-3

@@ -17,6 +17,10 @@ def fields_of(asked: Settings, resolved: Settings) -> dict[str, str]:
     for name, why in _unread(resolved.train).items():
         if getattr(asked.train, name) != getattr(Train(), name):
             idle[f"train.{name}"] = why
+    if asked.data.border != "black" and not resolved.data.pad:
+        idle["data.border"] = "data.pad is 0"
+    if asked.data.alternate_flips and not resolved.data.flip:
+        idle["data.alternate_flips"] = "data.flip is off"
     return idle
 
 

@@ -33,7 +33,9 @@ class Data(Record, frozen=True):
     image_size: Annotated[int, msgspec.Meta(ge=1, le=2048)] | None = None
     resized_crop: bool | None = None
     pad: Pixels | None = None
+    border: Literal["black", "reflect"] = "black"
     flip: bool | None = None
+    alternate_flips: bool = False
     cutout: Pixels | None = None
 
 

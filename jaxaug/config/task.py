@@ -1,6 +1,7 @@
 """Builds what a search needs from resolved settings and the data."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxaug.devices import hardware
 from jaxaug.errors import InputError
 from jaxaug.learner import Learner, Mixing, Optimization, Preprocess, Scoring
 from jaxaug.learner.scores import traced_shape
-from jaxaug.models import pretrained
+from jaxaug.models import FOR_MUON_SGD, pretrained
 from jaxaug.policies import Policy, Schedule
 from jaxaug.search.task import Architecture, Task
 from jaxaug.usercode.optimizers import with_plain_state
@@ -30,6 +31,8 @@ class Reading(NamedTuple):
     size: tuple[int, int] | None = None
     earlier_rules: bool = False
     """Whether the run began before 0.3.0, which changed how pixels are scaled and splits drawn."""
+    model: str | None = None
+    """The model that a sweep's runs get if they name none, so that they all get the same."""
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Reading":
@@ -38,12 +41,23 @@ class Reading(NamedTuple):
         size = tuple(stored.get("image_shape", ())[:2])  # The earliest runs have none.
         return cls(size or None, stored["earlier_rules"])
 
+    @classmethod
+    def of_sweep(cls, stored: Iterable[dict[str, Any]]) -> "Reading":
+        """What a sweep's stored runs fix for its new ones, which must be comparable with them."""
+        reading = cls()
+        for config in stored:
+            reading = cls(earlier_rules=config["earlier_rules"])
+            name, inherited = config["model"]["name"], config["train"].get("init_from")
+            if name in FOR_MUON_SGD and "model.name" in config["automatic"] and not inherited:
+                return reading._replace(model=name)
+        return reading
+
 
 def load_data(
     settings: Settings, reading: Reading | None = None, outline: bool = False
 ) -> data.Dataset:
     options = msgspec.structs.asdict(settings.data)
-    for name in ("pad", "flip", "cutout"):
+    for name in ("pad", "border", "flip", "alternate_flips", "cutout"):
         del options[name]
     reading = reading or Reading()
     if (source := init_from.source_of(settings)) and not reading.size:
@@ -52,7 +66,8 @@ def load_data(
     return data.load(
         **options,
         outline=outline,
-        **reading._asdict(),
+        size=reading.size,
+        earlier_rules=reading.earlier_rules,
         largest_side=large if hardware.on_accelerator() else small,
         memory=0 if settings.runtime.stream else hardware.memory_for_data(),
         progress=settings.runtime.progress,
@@ -84,7 +99,14 @@ def make_task(
     steps_per_epoch = len(dataset.train) // train.batch_size
     total_steps = max(1, round(train.epochs * steps_per_epoch))
     learner = Learner(
-        Preprocess(*statistics, images.pad, images.flip, images.cutout),
+        Preprocess(
+            *statistics,
+            images.pad,
+            images.flip,
+            images.cutout,
+            reflects=images.border == "reflect",
+            flip_period=steps_per_epoch if images.alternate_flips else None,
+        ),
         Optimization(
             learning_rate=train.learning_rate,
             weight_decay=train.weight_decay,

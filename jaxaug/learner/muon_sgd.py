@@ -1,4 +1,4 @@
-"""The optimiser of the `fast` model: Muon on filters of a fixed norm, and SGD on the rest."""
+"""The optimiser of `lean` and `fast`: Muon on filters of a fixed norm, and SGD on the rest."""
 
 import math
 from typing import Any

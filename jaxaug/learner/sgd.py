@@ -83,7 +83,8 @@ class Learner:
             (state, tally, total), indices = carry, by_batch(indices)
             tally, plan = planner(tally, state.step)
             image_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
-            inputs = self.preprocess.for_training(image_key, gather(chunk.images, indices), plan)
+            images = gather(chunk.images, indices)
+            inputs = self.preprocess.for_training(image_key, images, plan, state.step)
             state, loss = self.update(state, model_key, inputs, gather(chunk.labels, indices))
             return (state, tally, total + loss), None
 

@@ -14,7 +14,7 @@ from jaxaug.models import pretrained as pretrained_weights
 from jaxaug.models.adapter import Factory, Model, Weights, adapt, arguments_of
 from jaxaug.models.dual_path import DualPathNet
 from jaxaug.models.efficientnet import SCALINGS, EfficientNet
-from jaxaug.models.fast import FastNet
+from jaxaug.models.fast import FastNet, LeanNet
 from jaxaug.models.pyramidnet import PyramidNet
 from jaxaug.models.resnet import STAGES, ResNet
 from jaxaug.models.shake_shake import ShakeShake
@@ -25,6 +25,7 @@ from jaxaug.models.wide_resnet import WideResNet
 __all__ = ["Factory", "Model", "Weights", "build", "names", "register"]
 
 _BUILT_IN: dict[str, Factory] = {
+    "lean": LeanNet,
     "fast": FastNet,
     "small": SmallNet,
     **{f"resnet{n}": functools.partial(ResNet, n) for n in STAGES},
@@ -36,6 +37,8 @@ _BUILT_IN: dict[str, Factory] = {
     **{name: functools.partial(VisionTransformer, v) for name, v in VARIANTS.items()},
 }
 _REGISTERED: dict[str, Factory] = {}
+FOR_MUON_SGD = ("lean", "fast")
+"""The models that the optimiser of that name suits."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +58,7 @@ def register(name: str, factory: Factory) -> None:
     `num_classes`, `channels`, `image_shape`, `dtype`, `width` and `rngs` that it names.
     """
     # A user's "resnet50" may stand in for ours. These are what a run chooses by itself.
-    if name in ("fast", "small", "resnet18") or _wide_resnet(name):
+    if name in (*FOR_MUON_SGD, "small", "resnet18") or _wide_resnet(name):
         raise InputError(f"The model {name!r} is built in; give yours another name.")
     _REGISTERED[name] = factory
 

@@ -1,5 +1,6 @@
 """A sweep's directory: its runs, and `sweep.json`, which says what each of them is for."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -69,11 +70,10 @@ class SweepDirectory:
         except InputError as error:
             raise InputError(f"{self.manifest}: {error}") from None
 
-    def has_earlier_rules(self) -> bool:
-        """Whether its runs read their data as before 0.3.0. New ones must, to be comparable."""
+    def stored_configs(self) -> Iterator[dict[str, Any]]:
+        """The `config.json` of each run that has begun."""
         entries = manifest.runs if (manifest := self.read()) else ()
-        configs = (self.run(entry).stored_config() for entry in entries)
-        return next((config["earlier_rules"] for config in configs if config), False)
+        return filter(None, (self.run(entry).stored_config() for entry in entries))
 
     def write(self, manifest: Manifest) -> None:
         write_json(self.manifest, msgspec.to_builtins(manifest))

@@ -13,6 +13,7 @@ from jaxaug import spaces
 from jaxaug.data.feed import Chunk
 from jaxaug.errors import InputError
 from jaxaug.learner import Scores, TrainState
+from jaxaug.models import FOR_MUON_SGD
 from jaxaug.policies import Candidates
 from jaxaug.schema import Count, NonNegative, Positive, Record
 from jaxaug.search.population import Population
@@ -60,7 +61,7 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
     epochs = options.child_epochs or task.total_steps / (len(task.train) // task.batch_size)
     steps = max(1, round(epochs * (size // batch)))
     decay = options.child_weight_decay
-    if optimization.name == "muon_sgd" and options.child_model not in (None, "fast"):
+    if optimization.name == "muon_sgd" and options.child_model not in (None, *FOR_MUON_SGD):
         optimization = optimization.as_plain_sgd(batch)  # That one suits no other model.
     optimization = dataclasses.replace(
         optimization,
@@ -83,9 +84,14 @@ def child_task(task: Task, options: ChildOptions, share: float = 1) -> Task:
             freeze=False,
         )
     model = child.build(classes, train.images.shape[1:])
+    preprocess = task.learner.preprocess
+    if preprocess.flip_period:
+        preprocess = dataclasses.replace(preprocess, flip_period=size // batch)
     return dataclasses.replace(
         task,
-        learner=dataclasses.replace(task.learner, optimization=optimization, model=model),
+        learner=dataclasses.replace(
+            task.learner, preprocess=preprocess, optimization=optimization, model=model
+        ),
         architecture=child,
         train=train,
         batch_size=batch,

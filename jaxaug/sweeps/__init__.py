@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from jaxaug import files, process
 from jaxaug.config import fields
-from jaxaug.config.task import load_data, outline_data
+from jaxaug.config.task import Reading, load_data, outline_data
 from jaxaug.devices import cluster
 from jaxaug.errors import InputError
 from jaxaug.reports import sweep as sweep_report
@@ -65,11 +65,10 @@ def sweep(
     if not dry_run:
         process.before_training(runtime.compilation_cache)
     directory = SweepDirectory(workdir) if workdir else None
-    load, earlier = (
-        outline_data if dry_run else load_data,
-        directory and directory.has_earlier_rules(),
+    reading = Reading.of_sweep(directory.stored_configs() if directory else ())
+    design = Design(
+        config, grid or {}, seeds, arms, outline_data if dry_run else load_data, reading
     )
-    design = Design(config, grid or {}, seeds, arms, load, bool(earlier))
     if dry_run:
         design.merged(directory.read() if directory else None)
         left = [

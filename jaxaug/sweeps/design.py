@@ -54,9 +54,9 @@ class Design:
         seeds: int | Iterable[int],
         controls: Controls,
         load: Loader,
-        earlier_rules: bool = False,
+        reading: Reading | None = None,
     ) -> None:
-        self._reading = Reading(earlier_rules=earlier_rules)
+        self._reading = reading or Reading()
         self._config, self._load, self._loaded = config, load, {}  # type: ignore[var-annotated]
         self.base = fields.as_json(fields.check(config))
         grid = dict(grid)

@@ -10,6 +10,7 @@ import jax
 
 from jaxaug.devices import cluster
 from jaxaug.errors import InputError
+from jaxaug.models import FOR_MUON_SGD
 from jaxaug.search.rounds import CompiledSearch
 from jaxaug.training import estimate
 from jaxaug.training.job import Job
@@ -28,7 +29,7 @@ def plan(job: Job, seconds: float) -> None:
             f"train.minutes times one training, and the search {job.name!r} has several; set "
             "train.epochs, and see --dry-run for the time."
         )
-    if job.settings.model.name == "fast" and job.may_choose_width:
+    if job.settings.model.name in FOR_MUON_SGD and job.may_choose_width:
         enough = min(_IMAGES_FOR_A_WIDTH, _EPOCHS_FOR_A_WIDTH * len(job.dataset.train))
         for width in (w for w in _WIDTHS if w > job.settings.model.width):  # type: ignore[operator]
             narrower = job.settings.model.width

@@ -47,7 +47,7 @@ class Job:
         self._reading = Reading.of(stored) if stored else reading or Reading()
         self._given = identity.inherit(asked, stored)
         self.dataset = load(self._given, self._reading)
-        self.settings = automatic.resolve(self._given, self.dataset, self._reading.earlier_rules)
+        self.settings = self._resolved()
         self.name: str = self.settings.search["name"]
         self.kind, self.options = searches.get(self.name), fields.search_options(self.settings)
         self.is_new = not stored
@@ -66,7 +66,7 @@ class Job:
         given, replace = self._given, msgspec.structs.replace
         model = replace(given.model, width=width or given.model.width)
         self._given = replace(given, model=model, train=replace(given.train, **train))
-        self.settings = automatic.resolve(self._given, self.dataset, self._reading.earlier_rules)
+        self.settings = self._resolved()
         for built in ("task", "search", "_record"):
             vars(self).pop(built, None)
 
@@ -130,6 +130,10 @@ class Job:
                 self.directory.store_config(self._record | shape | _environment())
             cluster.wait_for_all()
             yield
+
+    def _resolved(self) -> Settings:
+        reading = self._reading
+        return automatic.resolve(self._given, self.dataset, reading.earlier_rules, reading.model)
 
     def _task(self, policy: Policy | Schedule, final: bool) -> searches.Task:
         return make_task(self.settings, self.dataset, policy, self._statistics, final)

@@ -1,23 +1,32 @@
 """Several hosts that run one command. On a single host, this does nothing and imports no JAX."""
 
+import os
 import sys
 from typing import Any
 
 import numpy as np
 
+from jaxaug.devices import launchers
 from jaxaug.errors import InputError
 
 
-def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Starts `jax.distributed`. On a TPU pod or under Slurm, it finds what is `None`."""
+def join(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Starts `jax.distributed`, with this process's share of its host's GPUs.
+
+    On a TPU pod or under Slurm or MPI, it finds what is `None`.
+    """
     import jax
 
+    gpus = launchers.own_gpus(os.environ)
+    detection = None if None in (coordinator, processes, process_id) else "deactivate"
     try:
-        jax.distributed.initialize(coordinator, processes, process_id)
+        jax.distributed.initialize(coordinator, processes, process_id, gpus, detection)
     except ValueError as error:
         raise InputError(
-            f"Cannot find the other hosts ({error}): give --coordinator, --processes and "
-            "--process-id."
+            f"Cannot find the other hosts ({error}): start the command with srun or mpirun, or "
+            "give --coordinator, --processes and --process-id."
         ) from None
 
 

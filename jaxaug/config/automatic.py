@@ -62,7 +62,7 @@ def _model(settings: Settings, dataset: Dataset, earlier_rules: bool) -> Model:
     model = _filled(
         _as_pretrained(init_from.with_its_model(settings).model),
         name=name,
-        dtype="bfloat16" if hardware.has_fast_bfloat16() else "float32",
+        dtype=hardware.fastest_dtype(),
     )
     return _filled(model, width=64 if accelerated else 24) if model.name == "fast" else model
 

@@ -40,7 +40,7 @@ class Data(Record, frozen=True):
 class Model(Record, frozen=True):
     name: str | None = None
     width: Annotated[int, msgspec.Meta(ge=1, le=65_536)] | None = None
-    dtype: Literal["float32", "bfloat16"] | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
     pretrained: str | None = None
 
 
@@ -117,7 +117,7 @@ class Runtime(Record, frozen=True):
     placement: PlacementName = "auto"
     stream: bool = False
     remat: bool = False
-    checkpoint_seconds: NonNegative = 30.0
+    checkpoint_seconds: NonNegative | None = None
     progress: bool = True
     report: bool = True
     compilation_cache: bool = True

@@ -10,15 +10,19 @@ from jaxtyping import Array, Int, UInt8
 
 from jaxaug.data import stream
 from jaxaug.data.dataset import Split
+from jaxaug.data.shares import InShares, Shares, Whole
+from jaxaug.devices import cluster
+from jaxaug.devices.replicas import Placement
 
 
 class Chunk(NamedTuple):
     """Images on the device, and the rows of them that make each batch. Row -1 is padding.
 
     Replicas share the batches, unless there is an axis N that gives each its own.
+    `shares.gather(images, rows)` gives a batch's images, however they are held.
     """
 
-    images: UInt8[Array, "rows H W C"]
+    images: UInt8[Array, "rows H W C"] | Shares
     labels: Int[Array, " rows"]
     batches: Int[Array, "steps *N B"]
 
@@ -54,6 +58,12 @@ class Feed:
         self._at_once, self._balanced = scored_at_once or batch_size, balanced
         self._split, self._batch_size, self._put = split, batch_size, put
         self.streams = streams or not isinstance(split.images, np.ndarray)
+        self._sharing: Placement | None = None
+
+    def shared_by(self, placement: Placement) -> "Feed":
+        """From now on, streams to each of these devices only its share of every batch."""
+        self._sharing = placement if placement.split > 1 or not cluster.is_alone() else None
+        return self
 
     def training(
         self, seed: int, start: int, steps: int, subsets: Subsets | None = None
@@ -105,11 +115,20 @@ class Feed:
     def _streamed(self, batches: np.ndarray, crops: tuple[int, int] | None) -> Iterator[Chunk]:
         images, rows, batch = self._split.images, batches.ravel(), batches[0].size
         size = batch * stream.steps_per_chunk(len(batches), batch * math.prod(images.shape[1:]))
-        for index, pixels in enumerate(stream.decoded(images, rows, size, crops)):
-            own = rows[index * size :][:size]
+        chunks = [range(len(rows))[start:][:size] for start in range(0, len(rows), size)]
+        layouts = {
+            count: InShares(self._sharing, count, batches.shape[-1])
+            if self._sharing
+            else Whole(self._put, count)
+            for count in set(map(len, chunks))
+        }
+        parts = [layouts[len(chunk)].to_read(chunk.start) for chunk in chunks]
+        for chunk, pixels in zip(chunks, stream.decoded(images, rows, parts, crops), strict=True):
+            own = rows[chunk.start : chunk.stop]
             places = np.where(own < 0, -1, np.arange(len(own), dtype=np.int32))
             places = places.reshape(-1, *batches.shape[1:])
-            yield self._put(Chunk(pixels, self._split.labels[own], places))  # type: ignore[arg-type]
+            placed = layouts[len(chunk)].placed(pixels)
+            yield Chunk(placed, *self._put((self._split.labels[own], places)))
 
 
 def _within(subsets: Subsets | None, batches: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
-from jaxaug.devices import cluster
+from jaxaug.devices import absent, cluster
 from jaxaug.devices.hardware import on_accelerator
 from jaxaug.errors import InputError
 
@@ -45,6 +45,15 @@ class Placement:
         grid = np.array(self.devices).reshape(-1, self.split)
         return Mesh(grid, (_REPLICAS, _BATCH)) if self.split > 1 else Mesh(grid[:, 0], (_REPLICAS,))
 
+    @property
+    def _compiled_mesh(self) -> Any:
+        return absent.for_compiling(self._mesh)
+
+    def in_shares(self, thinly: bool) -> NamedSharding:
+        """For an array whose first axis is a group's devices. Groups may divide the second."""
+        axes = (_BATCH if self.split > 1 else None, _REPLICAS if thinly else None)
+        return NamedSharding(self._mesh, PartitionSpec(*axes))
+
     def put(self, tree: T) -> T:
         """Copies arrays to every device. The devices of a CPU share one copy."""
         sharding = NamedSharding(self._mesh, PartitionSpec())
@@ -62,7 +71,8 @@ class Placement:
         """`put` for compiled code. A round that ends with it can take its own result unchanged."""
         if not self.sharded:
             return tree
-        return jax.lax.with_sharding_constraint(tree, NamedSharding(self._mesh, PartitionSpec()))
+        sharding = NamedSharding(self._compiled_mesh, PartitionSpec())
+        return jax.lax.with_sharding_constraint(tree, sharding)
 
     @functools.partial(jax.jit, static_argnums=0)
     def fork(self, tree: T) -> T:
@@ -71,7 +81,7 @@ class Placement:
         if not self.sharded:
             return tree
         axes = PartitionSpec() if self.count % self.groups else PartitionSpec(_REPLICAS)
-        return jax.lax.with_sharding_constraint(tree, NamedSharding(self._mesh, axes))
+        return jax.lax.with_sharding_constraint(tree, NamedSharding(self._compiled_mesh, axes))
 
     def update(self, function: Update, shared: Any, states: T, inputs: Any) -> tuple[T, Any]:
         """Calls `function(shared, state, input) -> (state, output)` for each of the N replicas.
@@ -94,7 +104,7 @@ class Placement:
         own = PartitionSpec(_REPLICAS)
         spread = jax.shard_map(
             local,
-            mesh=self._mesh,
+            mesh=self._compiled_mesh,
             in_specs=(PartitionSpec(), own, own),
             out_specs=own,
             axis_names={_REPLICAS},
@@ -165,35 +175,48 @@ def place_runs(runs: int, each: Placement, parameters: int) -> Placement | None:
 
 
 def by_batch(rows: Array) -> Array:
-    """Divides a batch among the devices of a group. What is computed from it follows."""
-    return jax.lax.with_sharding_constraint(rows, PartitionSpec(_BATCH)) if _divides(rows) else rows
+    """Divides a batch among the devices of a group. What is computed from it follows.
+
+    The compiler pads a batch that does not divide.
+    """
+    return jax.lax.with_sharding_constraint(rows, PartitionSpec(_BATCH)) if _split() > 1 else rows
 
 
 def over_batch(function: Callable[..., Array], batch: Array, *shared: Array) -> Array:
     """`function(batch, *shared)`, for work on each image that the compiler could not divide."""
-    if not _divides(batch):
+    if _split() == 1:
         return function(batch, *shared)
     own, whole = PartitionSpec(_BATCH), [PartitionSpec()] * len(shared)
-    return _by_share(function, in_specs=(own, *whole), out_specs=own)(batch, *shared)
+    divided = _by_share(function, in_specs=(own, *whole), out_specs=own)
+    return by_batch(divided(_padded(batch), *shared)[: len(batch)])
 
 
 def summed_over_batch(function: Callable[..., Array], *batches: Array) -> Array:
-    """`function(*batches)`, for a sum over the batch that the compiler could not divide."""
-    if not _divides(batches[0]):
+    """`function(*batches)`, for a sum over the batch that the compiler could not divide.
+
+    Rows of zeros must add nothing to it.
+    """
+    if _split() == 1:
         return function(*batches)
     return _by_share(
         lambda *own: jax.lax.psum(function(*own), _BATCH),
         in_specs=PartitionSpec(_BATCH),
         out_specs=PartitionSpec(),
-    )(*batches)
+    )(*map(_padded, batches))
 
 
 _by_share = functools.partial(jax.shard_map, axis_names={_BATCH}, check_vma=False)
 
 
-def _divides(rows: Array) -> bool:
+def _split() -> int:
+    """The devices that share a batch where this is traced."""
     mesh = jax.sharding.get_abstract_mesh()
-    return _BATCH in mesh.auto_axes and len(rows) % mesh.shape[_BATCH] == 0
+    return mesh.shape[_BATCH] if _BATCH in mesh.auto_axes else 1
+
+
+def _padded(rows: Array) -> Array:
+    spare = -len(rows) % _split()
+    return jnp.pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1)) if spare else rows
 
 
 def pick(tree: PyTree, parents: Int[Array, "..."] | int) -> PyTree:

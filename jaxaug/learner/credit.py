@@ -14,13 +14,18 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxaug._xla import gather, with_fast_convolutions
+from jaxaug._xla import with_fast_convolutions
 from jaxaug.data.feed import Chunk
+from jaxaug.data.shares import gather
 from jaxaug.devices.replicas import by_batch
+from jaxaug.learner.loss_scale import within_range
 from jaxaug.models import Weights
 
 if TYPE_CHECKING:
     from jaxaug.learner.sgd import Learner
+
+# In float16: the factor of the error, and the length that g is given before it meets the weights.
+_ERROR_FACTOR, _LENGTH = 2.0**14, 2.0**6
 
 
 def validation_gradient(learner: Learner, weights: Weights, chunk: Chunk) -> Any:
@@ -30,13 +35,19 @@ def validation_gradient(learner: Learner, weights: Weights, chunk: Chunk) -> Any
     mistakes, and rewards whatever lowers the model's confidence.
     """
 
-    def error(params: Any, rows: Int[Array, " B"]) -> Array:
+    def error(params: Any, rows: Int[Array, " B"], factor: Array | float) -> Array:
         inputs = learner.preprocess.normalize(gather(chunk.images, rows))
-        return -jnp.expm1(-_losses(learner, weights, params, inputs, chunk.labels[rows])).mean()
+        losses = _losses(learner, weights, params, inputs, chunk.labels[rows])
+        return -jnp.expm1(-losses).mean() * factor
 
     def add(total: Any, rows: Int[Array, " B"]) -> tuple[Any, None]:
-        gradient = with_fast_convolutions(jax.grad(error), weights.params, by_batch(rows))
-        return jax.tree.map(jnp.add, total, gradient), None
+        def gradient(factor: Array | float) -> Any:
+            scaled = jax.grad(functools.partial(error, factor=factor))
+            return with_fast_convolutions(scaled, weights.params, by_batch(rows))
+
+        narrow = learner.model.in_float16
+        own = within_range(gradient, total, _ERROR_FACTOR) if narrow else gradient(1.0)
+        return jax.tree.map(jnp.add, total, own), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, weights.params), chunk.batches)[0]
 
@@ -54,7 +65,14 @@ def alignment(
         losses = functools.partial(_losses, learner, weights, inputs=inputs, labels=labels)
         return jax.jvp(losses, (params,), (direction,))[1]
 
-    return with_fast_convolutions(along, weights.params, direction)
+    def stretched(factor: Array) -> Array:
+        longer = jax.tree.map(lambda x: (x * factor).astype(x.dtype), direction)
+        return with_fast_convolutions(along, weights.params, longer)
+
+    if not learner.model.in_float16:
+        return with_fast_convolutions(along, weights.params, direction)
+    length = jnp.maximum(optax.tree.norm(direction), 1e-20)
+    return within_range(stretched, jnp.zeros(len(labels), jnp.float32), _LENGTH / length)
 
 
 def _losses(learner: Learner, weights: Weights, params: Any, inputs: Array, labels: Array) -> Array:

@@ -11,10 +11,12 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxaug import trees
-from jaxaug._xla import gather, with_fast_convolutions
+from jaxaug._xla import with_fast_convolutions
 from jaxaug.data.feed import Chunk, spaced_sample
+from jaxaug.data.shares import gather
 from jaxaug.devices.replicas import by_batch
 from jaxaug.learner import credit, remat
+from jaxaug.learner.loss_scale import LossScale, overflows_as_mistakes, unscaled
 from jaxaug.learner.mixing import Mixing
 from jaxaug.learner.optimizer import Optimization
 from jaxaug.learner.preprocess import Preprocess
@@ -34,6 +36,8 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
     step: Int[Array, ""]
     average: Weights | None = None
+    scale: LossScale | None = None
+    """Only a model that computes in float16 has one."""
 
     @property
     def scored(self) -> Weights:
@@ -67,9 +71,9 @@ class Learner:
         weights, step = self.model.init(key), jnp.int32(0)
         weights = trees.from_paths(trees.by_path(weights) | pretrained, weights)
         optimizer = self.optimization.optimizer(step).init(weights.params)
-        return TrainState(
-            weights, optimizer, step, weights if self.optimization.average_decay else None
-        )
+        average = weights if self.optimization.average_decay else None
+        scale = LossScale.first() if self.model.in_float16 else None
+        return TrainState(weights, optimizer, step, average, scale)
 
     def train(
         self, state: TrainState, key: PRNGKeyArray, chunk: Chunk, planner: Planner, tally: Any
@@ -96,7 +100,7 @@ class Learner:
         inputs: Float[Array, "B H W C"],
         labels: Int[Array, " B"],
     ) -> tuple[TrainState, Float[Array, ""]]:
-        """One step of SGD on a batch that is ready for the model."""
+        """One step of SGD on a batch that is ready for the model. An overflow skips it."""
         optimization, (params, stats) = self.optimization, state.weights
         targets = jax.nn.one_hot(labels, self.model.num_classes)
         targets = optax.smooth_labels(targets, optimization.label_smoothing)
@@ -104,13 +108,18 @@ class Learner:
             mixing_key, key = jax.random.split(key)
             inputs, targets = self.mixing.apply(mixing_key, inputs, targets)
         gradient = self._gradient if optimization.parts == 1 else self._gradient_in_parts
-        (loss, stats), grads = gradient(state.weights, key, inputs, targets)
+        (loss, stats), grads = gradient(state.weights, state.scale, key, inputs, targets)
         updates, optimizer = optimization.optimizer(state.step).update(
             grads, state.optimizer, params, value=loss
         )
         weights = Weights(self._unless_frozen(optax.apply_updates(params, updates), params), stats)
         average = state.average and optimization.averaged(state.average, weights, state.step)
-        return TrainState(weights, optimizer, state.step + 1, average), loss
+        after = TrainState(weights, optimizer, state.step + 1, average)
+        if state.scale is None:
+            return after, loss
+        scale, skips, loss = state.scale.after(loss, (grads, stats))
+        before = state._replace(step=after.step, scale=None)
+        return optax.tree.where(skips, before, after)._replace(scale=scale), loss
 
     def _unless_frozen(self, params: Any, frozen: Any) -> Any:
         """`params`, but with `frozen`'s in the place of those that are not trained."""
@@ -120,28 +129,38 @@ class Learner:
         kept = old | {path: new[path] for path in self.model.trained & new.keys()}
         return trees.from_paths(kept, Weights(params, {})).params
 
-    def _gradient(self, weights: Weights, key: PRNGKeyArray, inputs: Array, targets: Array) -> Any:
-        """((loss, new statistics), gradient)."""
+    def _gradient(
+        self, weights: Weights, scale: LossScale | None, key: PRNGKeyArray, *batch: Array
+    ) -> Any:
+        """((loss, new statistics), gradient) for a batch's inputs and targets."""
+        inputs, targets = batch
 
         def objective(params: Any) -> tuple[Array, Any]:
             # A frozen backbone runs as in evaluation, so its batch statistics stay as they are.
             own = weights._replace(params=self._unless_frozen(params, weights.params))
             logits, stats = self.model.apply(own, inputs, None if self.model.trained else key)
             loss = self.loss.code if self.loss else optax.softmax_cross_entropy
-            return jnp.mean(loss(logits, targets)), stats
+            mean = jnp.mean(loss(logits, targets))
+            return mean * scale.factor if scale else mean, stats
 
         if self.optimization.remat:
             objective = functools.partial(remat.in_segments, objective)
-        return with_fast_convolutions(jax.value_and_grad(objective, has_aux=True), weights.params)
+        both = jax.value_and_grad(objective, has_aux=True)
+        (loss, stats), grads = with_fast_convolutions(both, weights.params)
+        if scale:
+            loss, grads = unscaled((loss, grads), scale.factor)
+        return (loss, stats), grads
 
-    def _gradient_in_parts(self, weights: Weights, key: PRNGKeyArray, *batch: Array) -> Any:
+    def _gradient_in_parts(
+        self, weights: Weights, scale: LossScale | None, key: PRNGKeyArray, *batch: Array
+    ) -> Any:
         """Each part is normalised by its own statistics, as each device of the papers' was."""
         parts = self.optimization.parts
 
         def add(carry: Any, own: tuple[Array, ...]) -> tuple[Any, Array]:
             (stats, total), (key, *part) = carry, own
             now = weights._replace(stats=stats)
-            (loss, stats), grads = self._gradient(now, key, *map(by_batch, part))
+            (loss, stats), grads = self._gradient(now, scale, key, *map(by_batch, part))
             return (stats, optax.tree.add_scale(total, 1 / parts, grads)), loss
 
         # A part is every so-manyth image, so that it is spread over devices as the batch is.
@@ -163,6 +182,7 @@ class Learner:
         `planner(number)` gives the plan of each batch that is scored. With several `tries`, each
         image is augmented that many times: it has its least loss, and is right if any try is.
         """
+        sound = trees.all_finite(weights) if self.model.in_float16 else None
 
         def attempt(rows: Int[Array, " B"], number: Int[Array, ""]) -> tuple[Array, ...]:
             images, labels = gather(chunk.images, rows), chunk.labels[rows]
@@ -170,6 +190,8 @@ class Learner:
                 execute_by_shard(images, planner(number)) if planner else images
             )
             logits, _ = with_fast_convolutions(self.model.apply, weights, inputs, None)
+            if sound is not None:
+                logits = overflows_as_mistakes(logits, labels, sound)
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
             return logits.argmax(-1) == labels, loss, logits
 

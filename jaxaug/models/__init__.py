@@ -119,6 +119,7 @@ def _build(
 ) -> Model:
     sized = {} if width is None else {"width": width}
     model = adapt(factory.code, classes, shape, dtype=jnp.dtype(dtype), **sized)
+    model = dataclasses.replace(model, in_float16=jnp.dtype(dtype) == jnp.float16)
     if pretrained is None:
         return model
     like = model.shapes()

@@ -49,6 +49,8 @@ class Model:
     """Gives further such arrays from a sample of normalised training images."""
     trained: frozenset[str] | None = None
     """With a frozen backbone, the paths of the only parameters that are trained."""
+    in_float16: bool = False
+    """Whether it was asked to compute in float16, so that its derivatives need scaling."""
 
     def shapes(self) -> Weights:
         """What `init` gives, as shapes alone. It computes nothing."""

@@ -85,8 +85,9 @@ class Attention(nnx.Module):
     def __call__(self, x: Tokens) -> Tokens:
         joined = self.qkv(x).reshape(*x.shape[:2], 3, self.heads, -1)
         query, key, value = joined.transpose(2, 0, 3, 1, 4)
+        query /= math.sqrt(query.shape[-1])  # Before the product, which may not fit in float16.
         scores = jnp.einsum("bhqd,bhkd->bhqk", query, key).astype(jnp.float32)
-        shares = nnx.softmax(scores / math.sqrt(query.shape[-1])).astype(value.dtype)
+        shares = nnx.softmax(scores).astype(value.dtype)
         return self.out(jnp.einsum("bhqk,bhkd->bqhd", shares, value).reshape(x.shape))
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxaug import trees
 from jaxaug.data.feed import Chunk
+from jaxaug.devices.absent import program
 from jaxaug.devices.replicas import Placement
 from jaxaug.learner import Learner, Scores, Scoring, TrainState
 from jaxaug.models import Weights
@@ -32,7 +33,7 @@ class Trained(NamedTuple):
         """Which replicas have not diverged: their state, losses and reward are finite."""
         # An optimiser may keep a single number that starts infinite, such as the best loss so far.
         moments = [x for x in jax.tree.leaves(self.states.optimizer) if x.ndim > 1]
-        own = (self.states._replace(optimizer=moments), self.loss)
+        own = (self.states._replace(optimizer=moments, scale=None), self.loss)
         return jax.vmap(trees.all_finite)((own, scores and scores._replace(metrics=None)))
 
 
@@ -94,7 +95,7 @@ class Population:
             total = trees.accumulated(total, self._validation_gradient(weights, chunk))
         return total
 
-    @jax.jit
+    @program
     def _validation_gradient(self, weights: Weights, chunk: Chunk) -> Any:
         def one(shared: tuple[Learner, Chunk], weights: Weights) -> Any:
             return shared[0].validation_gradient(weights, shared[1])
@@ -108,12 +109,12 @@ class Population:
 
         return jax.vmap(self.scoring.completed)(scores, jax.tree.map(joined, *outputs))
 
-    @jax.jit
+    @program
     def _train(self, states: TrainState, policy: Policies, chunk: Chunk) -> tuple:
         numbers = jnp.arange(self.placement.count)
         return self.placement.update(_inner_loop, (self, policy, chunk), states, numbers)
 
-    @functools.partial(jax.jit, static_argnums=5)
+    @functools.partial(program, static_argnums=(5,))
     def _evaluate(
         self, weights: Weights, chunk: Chunk, candidates: Candidates | None, before: int, tries: int
     ) -> tuple[Scores, Any]:

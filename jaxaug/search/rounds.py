@@ -6,8 +6,10 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxaug.data.feed import Chunk
+from jaxaug.data.dataset import Split
+from jaxaug.data.feed import Chunk, Feed
 from jaxaug.devices import replicas
+from jaxaug.devices.absent import program
 from jaxaug.learner import TrainState
 from jaxaug.search.population import Population
 from jaxaug.search.protocol import Metrics, Search, Workload
@@ -25,8 +27,8 @@ class RoundRunner:
     def __init__(self, task: Task, count: int, placement: replicas.Placement | None = None) -> None:
         self.task = task
         self.placement = placement or task.place(count)
-        self.train = task.feed(task.train, self.placement)
-        self.val = task.feed(task.val, self.placement) if task.val else None
+        self.train = self._feed(task.train)
+        self.val = self._feed(task.val) if task.val else None
         self.scored_images = len(task.val or ())
 
     @functools.cached_property
@@ -59,11 +61,14 @@ class RoundRunner:
 
         When the data streams, the same function runs in Python, a compiled program a chunk.
         """
-        function = round_ if self.streams else jax.jit(round_)
+        function = round_ if self.streams else program(round_)
         return function(self.population, *args, *self.chunks(index))
 
     def images_trained(self, rounds: int) -> int:
         return self.task.steps_before(rounds) * self.task.batch_size * self.placement.count
+
+    def _feed(self, split: Split) -> Feed:
+        return self.task.feed(split, self.placement).shared_by(self.placement)
 
 
 class CompiledSearch(Search):

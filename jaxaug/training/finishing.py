@@ -1,5 +1,6 @@
 """The files of a finished run: writing them, and noticing when one has been lost or damaged."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -59,7 +60,11 @@ def save_and_score(job: Job, weights: Weights) -> Tested:
     if cluster.is_first():
         weights_file.save(job.directory.weights, trees.by_path(weights), description)
     assert dataset.test is not None
-    trained = classifier.Classifier(description, job.task.learner.model, weights)
+    model = job.task.learner.model
+    if model.in_float16:  # As `load_model` will run it, where no image can overflow.
+        wide = dataclasses.replace(job.task.architecture, dtype="float32", pretrained=None)
+        model = wide.build(model.num_classes, dataset.image_shape)
+    trained = classifier.Classifier(description, model, weights)
     own = _scored(trained, dataset.train.sample(_TRAINING_SAMPLE, 0), Scoring()).scorecard.accuracy
     return _scored(trained, dataset.test, job.task.scoring)._replace(train_accuracy=own)
 

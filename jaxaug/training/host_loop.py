@@ -19,6 +19,7 @@ from jaxaug.search import Search
 from jaxaug.search.protocol import Metrics
 from jaxaug.spec import policy_file
 from jaxaug.training import interruptions
+from jaxaug.training.pace import Pace
 
 MOST_HISTORY = 1 << 22
 """The weights that a schedule may hold. A longer or wider search keeps every few rounds'."""
@@ -45,16 +46,16 @@ class Loop:
         self,
         search: Search,
         directory: RunDirectory,
-        checkpoint_seconds: float,
+        checkpoint_seconds: float | None,
         before: Spent,
         callbacks: Sequence[Callback] = (),
     ) -> None:
         began = time.monotonic()
         self.search, self.directory, self._before = search, directory, before
         self._folder = directory.retraining if before.rounds else directory.checkpoints
-        self._checkpoints, self._period = Checkpoints(self._folder), checkpoint_seconds
+        self._checkpoints = Checkpoints(self._folder)
         self.done = self._checkpoints.restore(search.init())
-        self._saved_at, self.callbacks = -np.inf, callbacks
+        self._pace, self.callbacks = Pace(checkpoint_seconds, time.monotonic()), callbacks
         if not self.finished and cluster.is_first():
             directory.rewind(before.rounds + self.done.rounds)
             if not before.rounds:  # A retraining belongs to the search that came before it.
@@ -109,7 +110,7 @@ class Loop:
         self.done = Checkpoint(
             rounds, self.done.seconds + seconds + time.monotonic() - began, state
         )
-        if self.finished or cluster.as_first(time.monotonic() >= self._saved_at + self._period):
+        if self.finished or cluster.as_first(self._pace.is_due(time.monotonic())):
             self.save()
         return line
 
@@ -128,14 +129,17 @@ class Loop:
     def save(self) -> None:
         began = time.monotonic()
         self._checkpoints.save(self.done)
-        self._saved_at = time.monotonic()
-        if not self.finished:
-            self.done = self.done._replace(seconds=self.done.seconds + self._saved_at - began)
+        self._pace.saved(began, ended := time.monotonic())
+        if self.finished:
+            self._pace.close()
+        else:
+            self.done = self.done._replace(seconds=self.done.seconds + ended - began)
 
     def __enter__(self) -> "Loop":
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
+        self._pace.close()
         with contextlib.closing(self._checkpoints), interruptions.held():
             if kind in interruptions.STOPS and interruptions.were_agreed():
                 self.save()
@@ -151,10 +155,13 @@ class Loop:
     def _diverged(self) -> str:
         rounds = self._before.rounds + self.done.rounds
         kept = f" The checkpoint of round {rounds} is kept in {self._folder}."
+        workload = self.search.workload
+        narrow = workload is not None and workload.task.learner.model.in_float16
+        wider = " The model may not fit in float16: try model.dtype=float32." * narrow
         return (
             f"Every replica diverged in round {rounds + 1}: lower train.learning_rate, or raise "
             "train.warmup_epochs. A reward that is not finite counts as diverging too."
-            f"{kept if self.done.rounds else ''}"
+            f"{wider}{kept if self.done.rounds else ''}"
         )
 
 

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxaug import policies, trees
-from jaxaug._xla import gather
+from jaxaug.data.shares import gather
+from jaxaug.devices.absent import program
 from jaxaug.devices.replicas import by_batch
 from jaxaug.ohl.core import State
 from jaxaug.ohl.distribution import Distribution, Theta
@@ -115,7 +116,7 @@ def _by_choice(policy: policies.Policy, choices: Array, ranks: Array) -> Float[A
     return jnp.zeros_like(policy.weights).at[choices].add(ranks)
 
 
-@jax.jit
+@program
 def _probed(population: Population, weights: Any, direction: Any, *shared: Any) -> Array:
     own = (weights, direction, jnp.arange(population.placement.count))
     return population.placement.map(_probed_by_one, (population, *shared), own)

@@ -1,21 +1,26 @@
 """What each device receives of a streamed batch. `test_scaling.py` counts what hosts read."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 from support import FEW_OPS, needs_devices, quick_config
 
+from jaxaug import policies, spaces
 from jaxaug.config import fields
 from jaxaug.data import shares
 from jaxaug.data.dataset import Split
 from jaxaug.data.feed import Feed
 from jaxaug.devices import replicas
 from jaxaug.ohl.estimators.base import Round
+from jaxaug.ops.sharded import execute_by_shard
 from jaxaug.search.population import Trained
 from jaxaug.training.job import Job
 
 pytestmark = needs_devices
 IMAGES = np.arange(100, dtype=np.uint8).reshape(-1, 1, 1, 1).repeat(3, axis=3)
+INVERT = spaces.get("ohl").ops["invert"].at(0)
 SPLIT = Split.of(IMAGES, np.arange(100))
 
 
@@ -80,3 +85,15 @@ def test_probes_that_do_not_divide_give_on_four_devices_what_they_give_on_one():
     whole = evidence_on("sequence")
     assert np.any(whole)
     np.testing.assert_allclose(evidence_on("shard"), whole, atol=1e-5)
+
+
+def test_a_cpu_gathers_a_batch_that_does_not_divide_once_and_not_for_each_image():
+    placement, policy = replicas.place(1, "shard", batch=8), policies.from_choices([[INVERT]])
+
+    def inverted(plan, images):
+        return replicas.augmenting(execute_by_shard, replicas.by_batch(images), plan)
+
+    inputs = placement.put((policy.sample(jax.random.key(0), 10, 1, 1)[0], IMAGES[None, :10]))
+    compiled = jax.jit(lambda *own: placement.map(inverted, *own)).lower(*inputs).compile()
+    np.testing.assert_array_equal(compiled(*inputs)[0], 255 - IMAGES[:10])
+    assert not re.search(r" all-gather\(.*/while/", compiled.as_text())

@@ -30,7 +30,7 @@ class Target:
     memory: int
     compute_capability: str = ""
     devices: Sequence[Any] = ()
-    """From `jax.experimental.topologies`. Without them, programs can be lowered but not compiled."""
+    """From `jax.experimental.topologies`. Without them, programs can only be lowered."""
 
 
 _standing: tuple[Target, list[jax.stages.Lowered]] | None = None

@@ -182,6 +182,17 @@ def by_batch(rows: Array) -> Array:
     return jax.lax.with_sharding_constraint(rows, PartitionSpec(_BATCH)) if _split() > 1 else rows
 
 
+def augmenting(function: Callable[..., Array], images: Array, *others: Any) -> Array:
+    """`function(images, *others)`, which runs the executor, on a batch that may not divide.
+
+    A CPU loops over the images, and would gather a padded batch again for each of them. So there
+    every device augments all of such a batch, and only the result is divided.
+    """
+    if not on_accelerator() and len(images) % _split():
+        function = _by_share(function, in_specs=PartitionSpec(), out_specs=PartitionSpec())
+    return by_batch(function(images, *others))
+
+
 def over_batch(function: Callable[..., Array], batch: Array, *shared: Array) -> Array:
     """`function(batch, *shared)`, for work on each image that the compiler could not divide."""
     if _split() == 1:

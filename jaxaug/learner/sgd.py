@@ -14,7 +14,7 @@ from jaxaug import trees
 from jaxaug._xla import with_fast_convolutions
 from jaxaug.data.feed import Chunk, spaced_sample
 from jaxaug.data.shares import gather
-from jaxaug.devices.replicas import by_batch
+from jaxaug.devices.replicas import augmenting, by_batch
 from jaxaug.learner import credit, remat
 from jaxaug.learner.loss_scale import LossScale, overflows_as_mistakes, unscaled
 from jaxaug.learner.mixing import Mixing
@@ -186,9 +186,9 @@ class Learner:
 
         def attempt(rows: Int[Array, " B"], number: Int[Array, ""]) -> tuple[Array, ...]:
             images, labels = gather(chunk.images, rows), chunk.labels[rows]
-            inputs = self.preprocess.normalize(
-                execute_by_shard(images, planner(number)) if planner else images
-            )
+            if planner:
+                images = augmenting(execute_by_shard, images, planner(number))
+            inputs = self.preprocess.normalize(images)
             logits, _ = with_fast_convolutions(self.model.apply, weights, inputs, None)
             if sound is not None:
                 logits = overflows_as_mistakes(logits, labels, sound)

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxaug import policies, trees
 from jaxaug.data.shares import gather
 from jaxaug.devices.absent import program
-from jaxaug.devices.replicas import by_batch
+from jaxaug.devices.replicas import augmenting, by_batch
 from jaxaug.ohl.core import State
 from jaxaug.ohl.distribution import Distribution, Theta
 from jaxaug.ohl.estimators.base import Estimator, Round
@@ -128,13 +128,17 @@ def _probed_by_one(shared: tuple, own: tuple) -> Float[Array, " K"]:
     learner, key = population.learner, jax.random.fold_in(population.stream("probes"), replica)
     policy = _never_skipping(policy)
 
+    def prepared(images: Array, preprocess: Any, key: PRNGKeyArray, plan: Any) -> Array:
+        return preprocess.for_training(key, images, plan)
+
     def batch(numbered: tuple[Array, Array]) -> tuple[Array, Array]:
         number, rows = numbered[0], by_batch(numbered[1])
         keys = jax.random.split(jax.random.fold_in(key, first + number), 1 + COPIES)
 
         def copy(draw_key: Array) -> tuple[Array, Array]:
             plan, choices = policy.sample(draw_key, *chunk.batch_shape)
-            inputs = learner.preprocess.for_training(keys[0], gather(chunk.images, rows), plan)
+            images = gather(chunk.images, rows)
+            inputs = augmenting(prepared, images, learner.preprocess, keys[0], plan)
             return learner.alignment(weights, direction, inputs, chunk.labels[rows]), choices[:, 0]
 
         gains, choices = jax.lax.map(copy, keys[1:])

@@ -68,7 +68,7 @@ CHECKED = {
 }[COUNT]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(params=[*CHECKED], scope="module")
 def programs(request):
     name = request.param
     target = absent.Target(name, "tpu", 16 << 30)
@@ -140,15 +140,13 @@ def assert_divided(lowered, compiled, alone):
     assert held and not set(map(int, held)) & (batches - shares), "A device has a whole batch."
 
 
-@pytest.mark.parametrize(
-    ("programs", "run"),
-    [(name, run) for name, runs in CHECKED.items() for run in runs],
-    indirect=["programs"],
-)
+@pytest.mark.parametrize("run", RUNS)
 def test_a_round(programs, compiler, run):
     """The first and the last, as a search may have stages."""
+    if run not in CHECKED[(target := absent.target()).device_kind]:
+        pytest.skip("It is checked for other devices.")
     programs.clear()
-    search, target = job_of(*RUNS[run]).search, absent.target()
+    search = job_of(*RUNS[run]).search
     state, most = search.init(), MOST_SCRATCH.get(run, USUAL_SCRATCH) * search.workload.replicas
     for index in (0, search.rounds - 1):
         state, _ = search.step(state, index)
@@ -165,7 +163,6 @@ def test_a_round(programs, compiler, run):
                 assert_divided(text, compiled.as_text(), run in ALONE)
 
 
-@pytest.mark.parametrize("programs", CHECKED, indirect=True)
 def test_augment(programs, compiler):
     """With every op, at ImageNet's size."""
     programs.clear()

@@ -1,4 +1,4 @@
-"""Float16 and its loss scale. A CPU rounds and overflows in it as a GPU does."""
+"""Float16 and its loss scale."""
 
 import dataclasses
 import types

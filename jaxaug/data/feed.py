@@ -25,6 +25,12 @@ class Chunk(NamedTuple):
     images: UInt8[Array, "rows H W C"] | Shares
     labels: Int[Array, " rows"]
     batches: Int[Array, "steps *N B"]
+    used: Int[Array, ""] | None = None
+    """If given, training stops after so many of the batches."""
+
+    @property
+    def steps(self) -> Int[Array, ""] | int:
+        return len(self.batches) if self.used is None else self.used
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -66,8 +72,9 @@ class Feed:
         return self
 
     def training(
-        self, seed: int, start: int, steps: int, subsets: Subsets | None = None
+        self, seed: int, start: int, steps: int, subsets: Subsets | None = None, room: int = 0
     ) -> Iterable[Chunk]:
+        """With `room` for that many steps, rounds of different lengths share compiled code."""
         labels = self._split.labels
         if subsets is None:
             batches = self._drawn(labels, self._batch_size, seed, start, steps)
@@ -77,6 +84,9 @@ class Feed:
                 for own in subsets
             ]
             batches = np.stack(each, axis=1).astype(np.int32)
+        if room and not self.streams:
+            filled = np.resize(batches, (room, *batches.shape[1:]))
+            return [Chunk(*self._resident, *self._put((filled, np.int32(steps))))]
         return self._chunks(batches, (seed, start * batches[0].size))
 
     def evaluation(self, subsets: Subsets | None = None) -> Iterable[Chunk]:

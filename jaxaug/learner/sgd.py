@@ -82,17 +82,18 @@ class Learner:
 
         Crops, flips, Cutout and dropout follow from `key` and the step alone.
         """
+        batches = jnp.asarray(chunk.batches)
 
-        def step(carry: Any, indices: Int[Array, " B"]) -> tuple[Any, None]:
-            (state, tally, total), indices = carry, by_batch(indices)
+        def step(number: Int[Array, ""], carry: Any) -> Any:
+            (state, tally, total), indices = carry, by_batch(batches[number])
             tally, plan = planner(tally, state.step)
             image_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
             images = gather(chunk.images, indices)
             inputs = self.preprocess.for_training(image_key, images, plan, state.step)
             state, loss = self.update(state, model_key, inputs, gather(chunk.labels, indices))
-            return (state, tally, total + loss), None
+            return state, tally, total + loss
 
-        return jax.lax.scan(step, (state, tally, jnp.float32(0)), chunk.batches)[0]
+        return jax.lax.fori_loop(0, chunk.steps, step, (state, tally, jnp.float32(0)))
 
     def update(
         self,

@@ -52,7 +52,7 @@ class _Folds(RoundRunner):
         self.scored_images = self.held.shape[1]
 
     def chunks(self, index: int) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
-        train = self.train.training(self.task.seed, *self.task.span(index), self.trained)
+        train = self.training(index, self.trained)
         return train, self.train.evaluation(self.held)
 
 

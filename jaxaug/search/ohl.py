@@ -205,7 +205,7 @@ class _Runner(RoundRunner):
 
     def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
         assert self.val is not None
-        train = self.train.training(self.task.seed, *self.task.span(index))
+        train = self.training(index)
         thin = index < self.task.rounds - 1 and self._logged
         val = self.val.thinned(thin) if thin else self.val.evaluation()
         seed = self.task.seed + 2**31  # Another order than that of training.

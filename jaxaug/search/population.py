@@ -67,7 +67,7 @@ class Population:
         for chunk in chunks:
             jax.block_until_ready(total)  # Or streamed chunks would queue up on the device.
             states, (drawn, loss) = self._train(states, policy, chunk)
-            counts, total, steps = counts + drawn, total + loss, steps + len(chunk.batches)
+            counts, total, steps = counts + drawn, total + loss, steps + chunk.steps
         return Trained(states, jnp.asarray(counts), jnp.asarray(total) / steps)
 
     def evaluate(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxaug.data.dataset import Split
-from jaxaug.data.feed import Chunk, Feed
+from jaxaug.data.feed import Chunk, Feed, Subsets
 from jaxaug.devices import replicas
 from jaxaug.devices.absent import program
 from jaxaug.learner import TrainState
@@ -51,10 +51,16 @@ class RoundRunner:
     def streams(self) -> bool:
         return self.train.streams or bool(self.val and self.val.streams)
 
+    def training(self, index: int, subsets: Subsets | None = None) -> Iterable[Chunk]:
+        """A round's batches. If the last round is short, it runs the same program as the others."""
+        task = self.task
+        is_uneven = task.rounds > 1 and task.total_steps % task.steps_per_round
+        room = task.steps_per_round if is_uneven else 0
+        return self.train.training(task.seed, *task.span(index), subsets, room)
+
     def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
         """The training and the validation data of a round."""
-        train = self.train.training(self.task.seed, *self.task.span(index))
-        return train, self.val.evaluation() if self.val else []
+        return self.training(index), self.val.evaluation() if self.val else []
 
     def run(self, round_: Callable[..., T], index: int, *args: Any) -> T:
         """Calls `round_(population, *args, train, val)` as one compiled program.

@@ -1,11 +1,11 @@
-"""A sweep's runs as they stand, gathered into cells, and the verdicts that they support."""
+"""A sweep's runs as they stand, gathered into cells."""
 
 import collections
 import dataclasses
+import functools
 import json
-import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from jaxaug.rundir.directory import RunDirectory, read_json
 from jaxaug.rundir.result import Result
 from jaxaug.rundir.sweep import SEARCH, Entry
 
-_SYMBOLS = {"search.eta_theta": "η_θ", "search.num_replicas": "N"}
+RATE, REPLICAS = "search.eta_theta", "search.num_replicas"
+_SYMBOLS = {RATE: "η_θ", REPLICAS: "N"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Cell:
         return self.runs[0].entry.arm
 
     @property
+    def name(self) -> str:
+        """That of its settings. A cell of the grid that is also a control has the control's."""
+        return self.runs[0].entry.cell
+
+    @functools.cached_property
     def values(self) -> dict[str, Any]:
         """On the axes that are not its group's."""
         entry = self.runs[-1].entry
@@ -75,12 +81,19 @@ class Cell:
 
     @property
     def label(self) -> str:
-        own = describe(self.values)
+        return self.label_apart_from(None)
+
+    def label_apart_from(self, axis: str | None) -> str:
+        own = describe(self.values, axis)
         return (own or SEARCH) if self.arm == SEARCH else f"{self.arm}{f' ({own})' if own else ''}"
+
+    @functools.cached_property
+    def by_seed(self) -> dict[int, Result]:
+        return {run.entry.seed: run.result for run in self.runs if run.result}
 
     @property
     def results(self) -> list[Result]:
-        return [run.result for run in self.runs if run.result]
+        return [*self.by_seed.values()]
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -114,35 +127,9 @@ class Cell:
         )
 
 
-class Verdict(NamedTuple):
-    """The chosen cell's test accuracy less a control's."""
-
-    search: Cell
-    control: Cell
-    gain: Interval
-
-    @property
-    def finding(self) -> str:
-        """ "better", "worse" or "undecided"."""
-        if abs(self.gain.mean) <= self.gain.radius:
-            return "undecided"
-        return "better" if self.gain.mean > 0 else "worse"
-
-    def __str__(self) -> str:
-        mean, radius = (100 * x for x in self.gain)
-        where, control = f"{self.search.group}: " if self.search.group else "", self.control.arm
-        if math.isinf(radius):
-            return f"{where}One seed is too few to compare with {control} ({mean:+.1f} points)."
-        words = {
-            "better": f"The search beat {control}",
-            "worse": f"The search did worse than {control}",
-            "undecided": f"The seeds are too few to say whether the search beat {control}",
-        }
-        return f"{where}{words[self.finding]}: {mean:+.1f} ± {radius:.1f} points."
-
-
-def describe(values: dict[str, Any]) -> str:
-    return ", ".join(f"{axis_name(axis)} = {value_text(x)}" for axis, x in sorted(values.items()))
+def describe(values: dict[str, Any], apart_from: str | None = None) -> str:
+    shown = (axis for axis in sorted(values) if axis != apart_from)
+    return ", ".join(f"{axis_name(axis)} = {value_text(values[axis])}" for axis in shown)
 
 
 def axis_name(axis: str) -> str:
@@ -162,48 +149,3 @@ def gather(runs: Iterable[RunRecord]) -> list[Cell]:
         cells[run.entry.arm, run.entry.cell].append(run)
     arms = list(dict.fromkeys([SEARCH, *(arm for arm, _ in cells)]))
     return sorted(map(Cell, cells.values()), key=lambda cell: arms.index(cell.arm))
-
-
-def groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
-    """The cells that have a result, by their data and model."""
-    grouped = collections.defaultdict(list)
-    for cell in cells:
-        if cell.results:
-            grouped[cell.group].append(cell)
-    return grouped
-
-
-def chosen(cells: Sequence[Cell]) -> Cell | None:
-    """The best on validation data, of those with the most seeds. Test data has no say."""
-    if not cells or (len(cells) > 1 and any(cell.mean("val_accuracy") is None for cell in cells)):
-        return None
-    return max(cells, key=lambda cell: (len(cell.results), cell.mean("val_accuracy")))
-
-
-def verdicts(cells: Sequence[Cell]) -> list[Verdict]:
-    """Each group's chosen cell against each control, which is tuned on validation data too.
-
-    Validation and test accuracy share a run's luck, so choosing on the one still flatters the
-    other. The intervals therefore allow for every comparison that could have been the one made.
-    """
-    pairs, comparisons = [], 0
-    for group in groups(cells).values():
-        searched = [cell for cell in group if cell.arm == SEARCH]
-        for arm in dict.fromkeys(cell.arm for cell in group if cell.arm != SEARCH):
-            comparisons += len(searched)
-            if best := chosen(searched):
-                own = [cell for cell in group if cell.arm == arm and _agree(cell, best, "search.")]
-                control = chosen(own) or chosen([cell for cell in own if _agree(cell, best, "")])
-                pairs += [(best, control)] if control else []
-    return [Verdict(*pair, _gain(*pair, comparisons)) for pair in pairs]
-
-
-def _agree(control: Cell, cell: Cell, prefix: str) -> bool:
-    shared = (axis for axis in control.values if axis.startswith(prefix) and axis in cell.values)
-    return all(control.values[axis] == cell.values[axis] for axis in shared)
-
-
-def _gain(search: Cell, control: Cell, comparisons: int) -> Interval:
-    one_image = 1 / max(run.test_images for run in search.runs)
-    ours, theirs = (cell.each("test_accuracy") for cell in (search, control))
-    return statistics.of_difference(ours, theirs, comparisons, one_image)

@@ -21,10 +21,14 @@ _IN_A_ROW = 3
 
 def of_log(lines: Lines) -> list[Plot]:
     """The figures that any search gets. A retraining is plotted apart from its search."""
-    retraining = [line for line in lines if line.get("stage") == "retraining"]
-    searching = lines[: len(lines) - len(retraining)]
-    first, final = curves(searching, bool(retraining)), curves(retraining, of_children=False)
+    last = retraining(lines)
+    searching = lines[: len(lines) - len(last)]
+    first, final = curves(searching, bool(last)), curves(last, of_children=False)
     return [*filter(None, [first, rewards(lines), final]), *own_metrics(lines)]
+
+
+def retraining(lines: Lines) -> Lines:
+    return [line for line in lines if line.get("stage") == "retraining"]
 
 
 def own_metrics(lines: Lines) -> list[Plot]:

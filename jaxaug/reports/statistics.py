@@ -1,14 +1,18 @@
 """Intervals over seeds. docs/sweeps.md gives the reasons."""
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 ALPHA = 0.05
+POWER = 0.8
+MOST_SEEDS = 100
+"""No more than these are ever suggested."""
 
 
 class Interval(NamedTuple):
@@ -27,22 +31,68 @@ def of_mean(values: Sequence[float]) -> Interval:
     )
 
 
-def of_difference(
-    first: Sequence[float], second: Sequence[float], comparisons: int, resolution: float
-) -> Interval:
-    """Welch's interval, wide enough that `comparisons` of them all hold with 95% (Bonferroni).
+class Difference(NamedTuple):
+    """Between cells, within seeds."""
 
-    Seeds that tie by chance would give a spread of 0, so it counts as at least `resolution`.
+    mean: float
+    error: float
+    """The standard error, which is infinite with one seed."""
+    freedom: float
+    seeds: int
+
+    @property
+    def chance(self) -> float:
+        """The p-value."""
+        t = abs(self.mean) / self.error if self.error else 0
+        return float(2 * special.stdtr(self.freedom, -t))
+
+    def among(self, comparisons: int) -> "Gain":
+        """With an interval that has its share of 5% among `comparisons`."""
+        level = 1 - ALPHA / 2 / comparisons
+        radius = float(special.stdtrit(self.freedom, level) * self.error)
+        if abs(self.mean) > radius or math.isinf(radius):
+            return Gain(self.mean, radius)
+        seeds = np.arange(self.seeds + 1, MOST_SEEDS + 1)
+        freedom = self.freedom * (seeds - 1) / (self.seeds - 1)
+        reach = special.stdtrit(freedom, level) + special.stdtrit(freedom, POWER)
+        enough = seeds[reach * self.error * np.sqrt(self.seeds / seeds) < abs(self.mean)]
+        return Gain(self.mean, radius, int(enough[0]) if len(enough) else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gain:
+    """A difference in accuracy, as it is claimed."""
+
+    mean: float
+    radius: float
+    seeds_needed: int | None = None
+    """If it is undecided, how many seeds would find a true gain of `mean` four times in five."""
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.mean, self.radius))
+
+    @property
+    def finding(self) -> str:
+        """One of "better", "worse" and "undecided"."""
+        if abs(self.mean) <= self.radius:
+            return "undecided"
+        return "better" if self.mean > 0 else "worse"
+
+    def __str__(self) -> str:
+        radius = f" ± {100 * self.radius:.2f}" if math.isfinite(self.radius) else ""
+        return f"{100 * self.mean:+.2f}{radius} points"
+
+
+def claimed(differences: Sequence[Difference]) -> list[Gain]:
+    """Their gains, such that the chance of any false finding among them is 5% (Holm's method).
+
+    The clearest is judged among all of them, and each that is decided leaves one fewer.
     """
-    difference, samples = float(np.mean(first) - np.mean(second)), (first, second)
-    if min(map(len, samples)) < 2:
-        return Interval(difference, math.inf)
-    variances = [max(float(np.var(x, ddof=1)), resolution**2, 1e-18) / len(x) for x in samples]
-    freedom = sum(variances) ** 2 / sum(
-        v**2 / (len(x) - 1) for v, x in zip(variances, samples, strict=True)
-    )
-    quantile = special.stdtrit(freedom, 1 - ALPHA / 2 / comparisons)
-    return Interval(difference, float(quantile * math.sqrt(sum(variances))))
+    gains, undecided = {}, len(differences)
+    for place in sorted(range(undecided), key=lambda place: differences[place].chance):
+        gains[place] = differences[place].among(undecided)
+        undecided -= gains[place].finding != "undecided"
+    return [gains[place] for place in range(len(gains))]
 
 
 def agreement(shares: Sequence[Sequence[float]]) -> float | None:

@@ -2,33 +2,35 @@
 
 import collections
 import dataclasses
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxaug import files
-from jaxaug.reports import cells as analysis
-from jaxaug.reports import sweep_figures
-from jaxaug.reports.cells import Cell, RunRecord, Verdict
-from jaxaug.reports.page import Page, styled
+from jaxaug.reports import looks, sweep_figures, sweep_tables
+from jaxaug.reports.cells import RunRecord, axis_name, gather, value_text
+from jaxaug.reports.effects import Effect, effects
+from jaxaug.reports.group import Group, groups
+from jaxaug.reports.page import Page, Plot, styled
 from jaxaug.reports.tables import Column, Table
+from jaxaug.reports.verdicts import Verdict, verdicts
 from jaxaug.rundir import headline
-from jaxaug.rundir.sweep import SEARCH, SweepDirectory
+from jaxaug.rundir.sweep import SweepDirectory
 
 MOST_GROUPS_DRAWN = 12
 _FIGURES = {
     "val_accuracy": ".2%",
     "test_accuracy": ".2%",
     "test_balanced_accuracy": ".2%",
+    "test_top5_accuracy": ".2%",
     "test_loss": ".3f",
     "images_trained": ",",
     "iterations_at_1024": ",.0f",
     "seconds": ",.0f",
 }
 _METHOD = (
-    "The search's cell is chosen on validation data, and compared on test data. The ± of these "
-    "comparisons hold together with 95% confidence, allowing for that choice. They cover the luck "
-    "of seeds, on this one split of the data."
+    "The search's cell is chosen on validation data, and compared with each control on test data, "
+    "seed by seed. The chance that any of these verdicts is a false claim is about 5%. They cover "
+    "the luck of seeds, on this one split of the data."
 )
 
 
@@ -39,6 +41,7 @@ class SweepSummary:
     runs: list[dict[str, Any]]
     cells: list[dict[str, Any]]
     verdicts: list[Verdict]
+    effects: list[Effect]
     lines: list[str]
 
     @property
@@ -56,27 +59,33 @@ def write(directory: SweepDirectory) -> SweepSummary:
         manifest = directory.read()
         assert manifest is not None
         records = [RunRecord.read(entry, directory.run(entry)) for entry in manifest.runs]
-        cells = analysis.gather(records)
-        verdicts, groups = analysis.verdicts(cells), analysis.groups(cells)
-        chosen = [analysis.chosen([c for c in own if c.arm == SEARCH]) for own in groups.values()]
-        runs, table = runs_table(records), _cells(cells, chosen)
+        grouped = groups(cells := gather(records))
+        judged, of_axes = verdicts(grouped), effects(grouped)
+        runs, table = runs_table(records), sweep_tables.of_cells(cells, grouped)
         files.write_text(directory.results, runs.csv())
 
         page = Page(f"Sweep {directory.path.resolve().name}", [_progress(records)])
-        page.findings = _findings(groups, chosen, verdicts)
-        page.caveats = _caveats(groups)
-        page.summary += [_METHOD] * bool(verdicts)
-        page.parts.append(table)
-        for number, (group, own) in enumerate(list(groups.items())[:MOST_GROUPS_DRAWN], 1):
-            for plot in sweep_figures.of_group(own):
-                named = {"name": f"{plot.name}_{number}", "title": f"{plot.title}: {group}"}
-                page.parts.append(plot._replace(**named) if len(groups) > 1 else plot)  # type: ignore[arg-type]
-        page.details = [_verdicts(verdicts), runs]
+        page.summary += [_METHOD] * bool(judged)
+        page.findings = [line for own in grouped for line in _findings(own, judged, of_axes)]
+        page.caveats = _caveats(grouped, records)
+        drawn = list(_of_each(grouped, looks.of_arms(cell.arm for cell in cells)))
+        page.parts += [part for part in drawn if isinstance(part, Table)]
+        page.parts += [sweep_tables.of_effects(of_axes)] * bool(of_axes)
+        page.parts += [table, *(part for part in drawn if isinstance(part, Plot))]
+        page.details = [sweep_tables.of_verdicts(judged), runs]
         page.write(directory.path / "report.html")
         folders = map(directory.run, manifest.runs)
         page.export(directory.path, {run.path.name: run.metrics.read() for run in folders})
     lines = [page.summary[0], *page.findings, *page.caveats]
-    return SweepSummary(runs.dicts(), table.dicts(), verdicts, lines)
+    return SweepSummary(runs.dicts(), table.dicts(), judged, of_axes, lines)
+
+
+def _of_each(grouped: Sequence[Group], of_arm: dict[str, looks.Look]) -> Iterator[Table | Plot]:
+    for number, group in enumerate(grouped[:MOST_GROUPS_DRAWN], 1):
+        parts: list[Any] = [sweep_tables.of_grid(group), *sweep_figures.of_group(group, of_arm)]
+        for part in filter(None, parts):
+            named = {"name": f"{part.name}_{number}", "title": f"{part.title}: {group.name}"}
+            yield part._replace(**named) if len(grouped) > 1 else part
 
 
 def _progress(records: Sequence[RunRecord]) -> str:
@@ -86,70 +95,36 @@ def _progress(records: Sequence[RunRecord]) -> str:
     return f"{finished} of {total} runs finished{others}."
 
 
-def _findings(
-    groups: dict[str, list[Cell]], chosen: list[Cell | None], verdicts: list[Verdict]
-) -> list[str]:
-    lines = []
-    for (group, own), best in zip(groups.items(), chosen, strict=True):
-        where, count = f"{group}: " if group else "", sum(cell.arm == SEARCH for cell in own)
-        if best and count > 1:
-            lines.append(
-                f"{where}Of {count} cells, {best.label} did best on validation data. Its test "
-                f"accuracy is {best.test.mean:.2%}."
-            )
-        elif count > 1:
-            lines.append(f"{where}No cell is chosen, as some have no validation accuracy.")
-        lines += [str(verdict) for verdict in verdicts if verdict.search is best]
-    return lines
+def _findings(group: Group, judged: Sequence[Verdict], of_axes: Sequence[Effect]) -> Iterator[str]:
+    best, count = group.best, len(group.candidates)
+    own = [verdict for verdict in judged if verdict.search.group == group.name]
+    if best and count > 1:
+        luck = f" About {100 * best.luck:.2f} points of that are the luck of being chosen, and are"
+        yield (
+            f"{group.prefix}Of {count} cells, {best.cell.label} did best on validation data. Its "
+            f"test accuracy is {best.cell.test.mean:.2%}."
+        ) + f"{luck} taken off its gains." * (bool(own) and best.luck >= 0.00005)
+    elif count > 1:
+        yield f"{group.prefix}No cell is chosen, as some have no validation accuracy."
+    yield from map(str, own)
+    for axis in group.axes:
+        changes = [e for e in of_axes if (e.group, e.axis) == (group.name, axis)]
+        yield from (clear := [str(e) for e in changes if e.gain.finding != "undecided"])
+        if changes and not clear:
+            yield f"{group.prefix}Over all cells, no effect of {axis_name(axis)} is clear."
 
 
-def _caveats(groups: dict[str, list[Cell]]) -> list[str]:
+def _caveats(grouped: Sequence[Group], records: Sequence[RunRecord]) -> list[str]:
     """What qualifies all the test accuracies of a group, whose runs share their data."""
-    lines = []
-    for group, cells in groups.items():
-        own = headline.of_data(facts) if (facts := cells[0].facts) else []
-        where, balanced = f"{group}: " if group else "", "results.csv has the balanced accuracies."
-        lines += [where + line for line in own]
-        if (ratio := cells[0].results[0].imbalance or 1) >= headline.UNBALANCED:
-            lines.append(f"{where}One class is {ratio:,.1f} times as large as another; {balanced}")
+    failed = "Failed runs are left out of every figure, which flatters a setting that diverges."
+    lines = [failed] * (bool(grouped) and any(record.failure for record in records))
+    for group in grouped:
+        first, balanced = group.cells[0], "results.csv has the balanced accuracies."
+        own = headline.of_data(facts) if (facts := first.facts) else []
+        if (ratio := first.results[0].imbalance or 1) >= headline.UNBALANCED:
+            own = [*own, f"One class is {ratio:,.1f} times as large as another; {balanced}"]
+        lines += [group.prefix + line for line in own]
     return lines
-
-
-def _cells(cells: Sequence[Cell], chosen: Sequence[Cell | None]) -> Table:
-    columns = [
-        Column("Group"),
-        Column("Cell"),
-        Column("Seeds", "d"),
-        Column("Validation, %", ".2f"),
-    ]
-    columns += [Column("Test, %", ".2f"), Column("±", ".2f"), Column("Agreement", ".2f")]
-    columns += [Column("Iterations", ",.0f"), Column("Seconds", ",.0f"), Column("Chosen")]
-    order = list(dict.fromkeys(cell.group for cell in cells))
-    rows = [
-        [
-            *(cell.group, cell.label, len(cell.results)),
-            *map(_percent, (cell.mean("val_accuracy"), *cell.test)),
-            *(cell.agreement, cell.mean("iterations_at_1024"), cell.mean("seconds")),
-            "yes" if cell in chosen else "",
-        ]
-        for cell in sorted(cells, key=lambda cell: order.index(cell.group))
-    ]
-    first = 0 if any(order) else 1
-    note = (
-        "Means over seeds, with the 95% interval of each test accuracy. Validation accuracy "
-        "flatters "
-        "a search, which chose on it. Iterations are at batch 1,024."
-    )
-    return Table("cells", "Cells", columns[first:], [row[first:] for row in rows], note)
-
-
-def _verdicts(verdicts: Sequence[Verdict]) -> Table:
-    columns = [Column("Group"), Column("Cell"), Column("Control"), Column("Gain, points", "+.2f")]
-    rows = [
-        (v.search.group, v.search.label, v.control.label, *map(_percent, v.gain), v.finding)
-        for v in verdicts
-    ]
-    return Table("verdicts", "Comparisons", [*columns, Column("±", ".2f"), Column("Finding")], rows)
 
 
 def runs_table(records: Sequence[RunRecord]) -> Table:
@@ -179,8 +154,4 @@ def runs_table(records: Sequence[RunRecord]) -> Table:
 
 
 def _scalar(value: Any) -> Any:
-    return analysis.value_text(value) if isinstance(value, list | dict) else value
-
-
-def _percent(share: float | None) -> float | None:
-    return 100 * share if share is not None and math.isfinite(share) else None
+    return value_text(value) if isinstance(value, list | dict) else value

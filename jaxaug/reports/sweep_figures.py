@@ -1,107 +1,118 @@
 """The figures of one group of a sweep's cells."""
 
 import collections
-import itertools
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from jaxaug.reports.cells import Cell, axis_name, describe, value_text
-from jaxaug.reports.page import COLOURS, Plot
+from jaxaug.reports import looks, sweep_curves
+from jaxaug.reports.cells import Cell, axis_name, value_text
+from jaxaug.reports.group import Group, Point
+from jaxaug.reports.looks import Look
+from jaxaug.reports.page import Plot
 from jaxaug.rundir.sweep import SEARCH
 
-_MOST_LABELS = 24
-_DASHES = ("--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (1, 3)))
-_BARS = "Bars are 95% intervals over seeds."
+_BARS = "Bars are each cell's own 95% interval over seeds."
+_STEP = 0.2
+"""Between the bars of level controls, where the values of the axis are 1 apart."""
 
 
-def of_group(cells: Sequence[Cell]) -> Iterator[Plot]:
-    searched = [cell for cell in cells if cell.arm == SEARCH]
-    for axis in sorted({axis for cell in searched for axis in cell.values}):
-        if len({value_text(cell.values.get(axis)) for cell in searched}) > 1:
-            yield _against(axis, cells)
-    yield _by_cost(cells)
-    if agreeing := [cell for cell in cells if cell.agreement is not None]:
-        yield _agreement(agreeing)
+def of_group(group: Group, of_arm: Mapping[str, Look]) -> Iterator[Plot]:
+    for axis, values in group.axes.items():
+        if len(values) > 1:
+            yield _against(axis, group, of_arm)
+    if curves := sweep_curves.of_group(group, of_arm):
+        yield curves
+    yield _by_cost(group, of_arm)
+    if agreeing := [cell for cell in group.distinct if cell.agreement is not None]:
+        yield _agreement(agreeing, of_arm)
 
 
-def _against(axis: str, cells: Sequence[Cell]) -> Plot:
+def _against(axis: str, group: Group, of_arm: Mapping[str, Look]) -> Plot:
     """A line for each setting of the other axes. A control that lacks this axis is level."""
     figure, axes = _figure(axis_name(axis))
-    values = list(
-        {value_text(c.values[axis]): c.values[axis] for c in cells if axis in c.values}.values()
-    )
-    if all(isinstance(value, int | float) for value in values):
-        values.sort()
-    places = {value_text(value): place for place, value in enumerate(values)}
-    lines = collections.defaultdict(list)
-    for cell in cells:
-        others = describe({name: x for name, x in cell.values.items() if name != axis})
-        lines[cell.arm, others, axis in cell.values].append(cell)
-    level, colours = itertools.cycle(_DASHES), itertools.cycle(COLOURS)
-    varying = [key for key in lines if key[2]]
-    for key, own in lines.items():
-        arm, others, varies = key
-        label = ", ".join(filter(None, [arm if arm != SEARCH or not others else "", others]))
-        if not varies:
-            axes.axhline(
-                100 * own[0].test.mean,
-                color="#666666",
-                linewidth=1,
-                linestyle=next(level),
-                label=label,
-            )
-            continue
-        own.sort(key=lambda cell: places[value_text(cell.values[axis])])
-        nudge = 0.25 * ((varying.index(key) + 0.5) / len(varying) - 0.5)
-        x = [places[value_text(cell.values[axis])] + nudge for cell in own]
-        _points(
-            axes, x, own, label=label, color=next(colours), linestyle="-" if arm == SEARCH else "--"
-        )
-    axes.set_xticks(range(len(places)), [text[-24:] for text in places])
-    axes.set_xlim(-0.4, len(places) - 0.6)
-    _legend(figure, axes)
+    values, lines = group.axes[axis], _lines(axis, group)
+    level = [key for key, line in lines.items() if axis not in line[0].values]
+    varying = [key for key in lines if key not in level]
+    counts, named = collections.Counter(arm for arm, _ in lines), []
+    shades = iter(looks.of_searches(counts[SEARCH]))
+    for key, line in lines.items():
+        arm, others = key
+        look = next(shades) if arm == SEARCH else of_arm[arm]
+        named.append((others or arm if arm == SEARCH else arm, look))
+        if key in level:
+            x = [len(values) - 0.5 + _STEP * level.index(key)]
+        else:
+            nudge = 0.3 * ((varying.index(key) + 0.5) / len(varying) - 0.5)
+            x = [group.place(point, [axis])[0] + nudge for point in line]
+        y = [100 * point.cell.test.mean for point in line]
+        if key in level:
+            axes.axhline(y[0], **look | {"marker": "", "lw": 1})
+        else:
+            axes.plot(x, y, **look | {"marker": ""})
+        for place, (cell, _) in zip(x, line, strict=True):
+            own = look if cell.arm == arm else of_arm[cell.arm]
+            _point(axes, place, cell, own)
+            named += [(cell.arm, own)] * (cell.arm != arm)
+        if arm != SEARCH and counts[arm] > 1:
+            text = axes.annotate("", (x[-1], y[-1]), (5, 3), textcoords="offset points")
+            text.set(color=look["color"], fontsize=7, **looks.typeset(others[:24]))
+    axes.set_xticks(range(len(values)), [text[-24:] for text in values])
+    axes.set_xlim(-0.4, len(values) - 0.5 + _STEP * len(level))
+    looks.add_legend(figure, sorted(named, key=lambda each: each[0] in of_arm.keys() - {SEARCH}))
     name = "".join(c if c.isascii() and c.isalnum() else "_" for c in axis.removeprefix("search."))
-    note = f"{_BARS} Grey lines are the means of controls; the table has their intervals."
+    note = _BARS + " A control without this axis is level, with its bar at the right." * any(level)
     return Plot(f"accuracy_by_{name}", f"Accuracy against {axis_name(axis)}", figure, note)
 
 
-def _by_cost(cells: Sequence[Cell]) -> Plot:
+def _lines(axis: str, group: Group) -> dict[tuple[str, str], list[Point]]:
+    """By arm and the other axes. Along η_θ, the control at 0 starts each line of the search."""
+    taken = {cell.name for cell in group.controls}
+    joined = [
+        point
+        for point in group.grid
+        if point.cell.name not in taken or point.is_zero_of(axis) or point.cell in group.candidates
+    ]
+    lines = collections.defaultdict(list)
+    others = [name for name in group.axes if name != axis]
+    for point in sorted(joined, key=lambda point: group.place(point, others)):
+        lines[SEARCH, point.apart_from(axis)].append(point)
+    drawn = {point.cell for point in joined}
+    for point in (Point(cell, cell.values) for cell in group.controls if cell not in drawn):
+        if axis not in point.values or value_text(point.values[axis]) in group.axes[axis]:
+            lines[point.cell.arm, point.apart_from(axis)].append(point)
+    return {key: sorted(own, key=lambda p: group.place(p, [axis])) for key, own in lines.items()}
+
+
+def _by_cost(group: Group, of_arm: Mapping[str, Look]) -> Plot:
     figure, axes = _figure("Iterations at batch 1,024, over all replicas")
-    styles = zip(itertools.cycle(COLOURS), itertools.cycle("osD^vPX*"))
-    costs = collections.Counter(cell.mean("iterations_at_1024") for cell in cells)
-    seen: dict[Any, int] = collections.Counter()
-    span = max(math.log(max(costs) / min(costs)), 0.5)  # type: ignore[type-var, operator]
-    for arm, (colour, marker) in zip(
-        dict.fromkeys(cell.arm for cell in cells), styles, strict=False
-    ):
-        own, x = [cell for cell in cells if cell.arm == arm], []
-        for cost in (cell.mean("iterations_at_1024") or 0 for cell in own):
-            x.append(cost * math.exp(0.1 * span * ((seen[cost] + 0.5) / costs[cost] - 0.5)))
-            seen[cost] += 1
-        _points(axes, x, own, label=arm, color=colour, marker=marker, linestyle="")
+    costs = [cell.mean("iterations_at_1024") or 1 for cell in group.distinct]
+    alike, span = collections.Counter(costs), max(math.log(max(costs) / min(costs)), 0.5)
+    for number, (cell, cost) in enumerate(zip(group.distinct, costs, strict=True)):
+        place = (costs[:number].count(cost) + 0.5) / alike[cost] - 0.5
+        _point(axes, cost * math.exp(0.12 * span * place), cell, of_arm[cell.arm])
     axes.set_xscale("log")
-    ticks = sorted(filter(None, costs))[:: math.ceil(len(costs) / 6)]
-    axes.set_xticks(ticks, [f"{float(f'{cost:.3g}'):,g}" for cost in ticks])
+    ticks = sorted(alike)[:: math.ceil(len(alike) / 6)]
+    axes.set_xticks(ticks, [f"{float(f'{cost:.3g}'):,.10g}" for cost in ticks])
     axes.minorticks_off()
-    _legend(figure, axes)
-    return Plot(
-        "accuracy_by_cost",
-        "Accuracy against cost",
-        figure,
-        f"{_BARS} Cells of equal cost are set a little apart.",
-    )
+    looks.add_legend(figure, [(c.arm, of_arm[c.arm] | {"linestyle": ""}) for c in group.distinct])
+    note = f"{_BARS} Cells of equal cost are set a little apart."
+    return Plot("accuracy_by_cost", "Accuracy against cost", figure, note)
 
 
-def _agreement(cells: Sequence[Cell]) -> Plot:
-    cells = sorted(cells, key=lambda cell: cell.agreement or 0)[-_MOST_LABELS:]
-    figure = Figure((7.5, 0.8 + 0.26 * len(cells)), layout="constrained")
+def _agreement(cells: Sequence[Cell], of_arm: Mapping[str, Look]) -> Plot:
+    cells = sorted(cells, key=lambda cell: cell.agreement or 0)[-looks.MOST_LABELS :]
+    figure = Figure((7.5, 0.8 + 0.24 * len(cells)), layout="constrained")
     axes = figure.add_subplot(xlim=(-1, 1), xlabel="Correlation between seeds' log shares")
-    axes.barh(range(len(cells)), [cell.agreement or 0 for cell in cells], 0.6)
-    axes.set_yticks(range(len(cells)), [cell.label[:60] for cell in cells])
+    for row, cell in enumerate(cells):
+        axes.plot([0, cell.agreement], [row, row], markevery=[1], clip_on=False, **of_arm[cell.arm])
+    labels = [looks.typeset(cell.label[:60]) for cell in cells]
+    axes.set_yticks(range(len(cells)), [label["text"] for label in labels])
+    for text, label in zip(axes.get_yticklabels(), labels, strict=True):
+        text.set(**label)
+    axes.set_ylim(-0.7, len(cells) - 0.3)
     axes.axvline(0, color="black", linewidth=0.8)
     note = "Near 1, the seeds learned the same policy. Near 0, what each learned is noise."
     return Plot("agreement", "Do the seeds agree on a policy?", figure, note)
@@ -109,30 +120,13 @@ def _agreement(cells: Sequence[Cell]) -> Plot:
 
 def _figure(x_label: str) -> tuple[Figure, Any]:
     figure = Figure((7.5, 3.4), layout="constrained")
-    axes = figure.add_subplot(xlabel=x_label, ylabel="Test accuracy, %")
+    axes = figure.add_subplot(ylabel="Test accuracy, %")
+    axes.xaxis.label.set(**looks.typeset(x_label))
     axes.ticklabel_format(axis="y", useOffset=False)
     return figure, axes
 
 
-def _points(axes: Any, x: Sequence[float], cells: Sequence[Cell], **style: Any) -> None:
-    means = [100 * cell.test.mean for cell in cells]
-    radii = [100 * cell.test.radius if math.isfinite(cell.test.radius) else 0 for cell in cells]
-    reach = [
-        [min(r, limit) for r, limit in zip(radii, room, strict=True)]
-        for room in (means, [100 - m for m in means])
-    ]
-    axes.errorbar(
-        x, means, reach, **{"marker": "o", "markersize": 5, "capsize": 3, "linewidth": 1.2} | style
-    )
-
-
-def _legend(figure: Figure, axes: Any) -> None:
-    entries = [*axes.containers, *(line for line in axes.lines if line.get_color() == "#666666")][
-        :_MOST_LABELS
-    ]
-    legend = figure.legend(
-        entries, [entry.get_label()[:48] for entry in entries], loc="outside right upper"
-    )
-    for text in (*legend.get_texts(), axes.xaxis.label):
-        if re.fullmatch(r"[\w =.,]*η_θ[\w =.,]*", text.get_text()):  # Nothing else in it is markup.
-            text.set(text=text.get_text().replace("η_θ", r"$\eta_\theta$"), parse_math=True)
+def _point(axes: Any, x: float, cell: Cell, look: Look) -> None:
+    mean, radius = (100 * share for share in cell.test)
+    reach = [[min(radius, mean)], [min(radius, 100 - mean)]] if math.isfinite(radius) else None
+    axes.errorbar([x], [mean], reach, capsize=2, elinewidth=0.8, **look | {"linestyle": ""})

@@ -6,27 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "η_θ": r"$\eta_\theta$",
-    "θ": r"$\theta$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "–": "--",
-}
+from jaxaug.reports.latex import escaped
 
 
 class Column(NamedTuple):
     title: str
     format: str = ""
     """For its numbers, everywhere but in CSV, which keeps all their digits."""
+    centred: bool = False
 
 
 class Table(NamedTuple):
@@ -34,32 +21,50 @@ class Table(NamedTuple):
     title: str
     columns: Sequence[Column]
     rows: Sequence[Sequence[Any]]
+    """The last cell of a short row spans the columns that are left."""
     note: str = ""
     shares: Sequence[Sequence[float]] = ()
     """On a page, how deeply to shade each cell after a row's first, from 0 to 1."""
+    rule_above: int = 0
+    """A row that starts a second part, if any does."""
 
     def text(self) -> list[list[str]]:
         """The titles, then the rows."""
-        body = [[_shown(x, c) for x, c in zip(row, self.columns, strict=True)] for row in self.rows]
+        body = [list(map(_shown, row, self.columns)) for row in self.rows]
         return [[column.title for column in self.columns], *body]
 
     def dicts(self) -> list[dict[str, Any]]:
         """A dict for each row, which `pandas.DataFrame` takes as it is."""
-        return [{c.title: x for c, x in zip(self.columns, row, strict=True)} for row in self.rows]
+        titles = [column.title for column in self.columns]
+        return [dict(zip(titles, self._filled(row, None), strict=True)) for row in self.rows]
 
     def csv(self) -> str:
-        return "".join(map(csv_line, ([column.title for column in self.columns], *self.rows)))
+        rows = (self._filled(row, None) for row in self.rows)
+        return "".join(map(csv_line, ([column.title for column in self.columns], *rows)))
 
     def markdown(self) -> str:
-        head, *body = ([_markdown(cell) for cell in row] for row in self.text())
+        head, *body = ([_markdown(cell) for cell in self._filled(row, "")] for row in self.text())
         rule = ["--:" if column.format else "---" for column in self.columns]
         return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
 
     def latex(self) -> str:
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in self.text())
-        layout = "".join("r" if column.format else "l" for column in self.columns)
+        """A `tabular` that needs no package. Its caption is in a comment above it."""
+        head, *body = map(self._latex_row, self.text())
+        if 0 < self.rule_above < len(body):
+            body.insert(self.rule_above, r"\hline")
+        layout = "".join("c" if c.centred else "r" if c.format else "l" for c in self.columns)
+        caption = escaped(" ".join(f"{self.title}. {self.note}".split()))
         lines = [rf"\begin{{tabular}}{{{layout}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-        return "\n".join([*lines, r"\end{tabular}", ""])
+        return "\n".join([f"% {caption}", *lines, r"\end{tabular}", ""])
+
+    def _latex_row(self, row: Sequence[str]) -> str:
+        *cells, last = map(escaped, row)
+        if (span := len(self.columns) - len(cells)) > 1:
+            last = rf"\multicolumn{{{span}}}{{c}}{{{last}}}"
+        return " & ".join([*cells, last]) + r" \\"
+
+    def _filled(self, row: Sequence[Any], blank: str | None) -> list[Any]:
+        return [*row, *[blank] * (len(self.columns) - len(row))]
 
 
 def csv_line(row: Sequence[Any]) -> str:
@@ -81,11 +86,3 @@ def _no_formula(text: str) -> str:
 
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-
-
-def _latex(text: str) -> str:
-    return re.sub(
-        "|".join(map(re.escape, sorted(_LATEX, key=len, reverse=True))),
-        lambda m: _LATEX[m[0]],
-        text,
-    )

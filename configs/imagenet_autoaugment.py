@@ -1,6 +1,7 @@
-"""AutoAugment's search on reduced ImageNet. Its policy gave ResNet-50 a published 77.6% top-1.
+"""AutoAugment's search on reduced ImageNet.
 
-Pass the policy.json as --policy to train on all of ImageNet.
+Published for ResNet-50 under the paper's policy: 77.6% top-1 accuracy and 93.8% top-5. Pass the
+policy.json as --policy to train on all of ImageNet.
 
 jaxaug run --config=configs/imagenet_autoaugment.py --workdir=runs/imagenet_autoaugment
 """

@@ -30,12 +30,19 @@ _ACCURACIES = {
     ("reduced_cifar10", "wrn-28-10"): (81.2, 85.9, None, 87.2, None, None, None),
     ("cifar100", "wrn-28-2"): (75.4, 78.5, None, None, 78.3, None, None),
     ("cifar100", "wrn-28-10"): (81.2, 82.9, 82.7, 83.3, 83.3, None, 84.33),
+    ("cifar100", "pyramidnet"): (86.0, 89.3, 88.3, None, None, None, None),
     ("svhn_core", "wrn-28-2"): (96.7, 98.0, None, None, 98.3, None, None),
     ("svhn_core", "wrn-28-10"): (96.9, 98.1, None, None, 98.3, None, None),
     ("svhn", "wrn-28-2"): (98.2, 98.7, None, None, 98.7, None, None),
     ("svhn", "wrn-28-10"): (98.5, 98.9, 98.8, 98.9, 99.0, None, None),
+    ("svhn", "shake_shake"): (None, 99.0, None, None, None, None, None),
     ("imagenet", "resnet50"): (76.3, 77.6, 77.6, None, 77.6, 78.93, None),
     ("imagenet", "efficientnet-b7"): (84.0, 84.4, None, None, 85.0, None, None),
+}
+_TOP5 = {
+    ("imagenet", "resnet50", "baseline"): 93.1,
+    ("imagenet", "resnet50", "autoaugment"): 93.8,
+    ("imagenet", "resnet50", "fast_autoaugment"): 93.7,
 }
 # The methods of OHL's paper, which trains every model its own way, and their errors.
 _OHL_METHODS = ("ohl_crop_flip", "ohl_cutout", "ohl_autoaugment", "ohl")
@@ -69,6 +76,8 @@ PUBLISHED: dict[tuple[str, str, str], str] = {
     ): "94.81% test accuracy with Inception-v4 (unconfirmed)",
 }
 """The published figure for each (data, model, method)."""
+PUBLISHED |= {cell: f"{PUBLISHED[cell]}, {top5}% top-5" for cell, top5 in _TOP5.items()}
+PUBLISHED["imagenet", "resnet50", "autoaugment"] += " (96.5% with a larger model that we lack)"
 
 _RANDAUGMENT = {
     ("cifar10", "wrn-28-10"): (3, 5),
@@ -114,7 +123,9 @@ def _training(data: str, model: str) -> Fields:
         train = _sgd(350, 4096, 0.256, 1e-5, warmup_epochs=5, clip_norm=0, **decay, **rest)
         return train | {"data.image_size": 600}
     steps = {"schedule": "steps", "drop_epochs": (90, 180, 240), "warmup_epochs": 5, "clip_norm": 0}
-    special = {
+    special: dict[str | tuple[str, str], Fields] = {
+        ("cifar100", "pyramidnet"): _sgd(1800, 64, 0.025, 5e-4),
+        ("svhn", "shake_shake"): _sgd(160, 128, 0.01, 1.5e-4),
         "shake_shake": _sgd(1800, 128, 0.01, 1e-3),
         "pyramidnet": _sgd(1800, 64, 0.05, 5e-5),
         "reduced_cifar10": _sgd(200, 128, 0.05, 5e-3),
@@ -123,7 +134,8 @@ def _training(data: str, model: str) -> Fields:
         "imagenet": _sgd(270, 1024, 0.4, 1e-4, **steps),
         "stanford_cars": _sgd(1000, 128, 0.05, 1e-4, warmup_epochs=5) | {"data.image_size": 448},
     }
-    return special.get(model) or special.get(data) or _sgd(200, 128, 0.1, 5e-4)
+    found = (special[key] for key in ((data, model), model, data) if key in special)
+    return next(found, _sgd(200, 128, 0.1, 5e-4))
 
 
 def _method(data: str, model: str, method: str) -> Fields:

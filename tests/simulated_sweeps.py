@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from jaxaug.reports.cells import RunRecord, gather
+from jaxaug.reports.cells import RATE, REPLICAS, RunRecord, gather
 from jaxaug.reports.group import groups
 from jaxaug.reports.verdicts import verdicts
 from jaxaug.rundir.result import Result
@@ -76,12 +76,30 @@ def simulated(rng, cells=12, controls=4, seeds=3, gain=0, noise=1, luck=0, group
     ]
 
 
+def ablation(rng=None, of_rate=0.02, of_replicas=0.01, noise=0.002):
+    """η_θ × N with its controls. Any η_θ above 0 gains `of_rate`, and N = 4 `of_replicas`."""
+    rng, runs = rng or np.random.default_rng(0), []
+    cells = [("search", {RATE: rate, REPLICAS: n}) for rate in (0.5, 0.05) for n in (2, 4)]
+    cells += [("η_θ = 0", {REPLICAS: n}) for n in (2, 4)]
+    cells += [(arm, {}) for arm in ("uniform policy", "no policy", "TrivialAugment", "mine")]
+    for number, (arm, values) in enumerate(cells):
+        mean = 0.8 + of_rate * (RATE in values) + of_replicas * (values.get(REPLICAS) == 4)
+        for seed in range(3):
+            scores = rng.normal(mean + 0.01 * seed, noise, 2).tolist()
+            runs.append(record(arm, str(number), seed, *scores, values))
+    return runs
+
+
+def grouped(records):
+    return groups(gather(records))
+
+
 def judged(records):
-    return verdicts(groups(gather(records)))
+    return verdicts(grouped(records))
 
 
 def findings(sweeps, **design):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     return [[v.finding for v in judged(simulated(rng, **design))] for _ in range(sweeps)]
 
 

@@ -84,6 +84,23 @@ def test_the_command_states_the_published_figure(capsys):
     assert "choose from ohl_crop_flip" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("data", "model", "figure", "table", "training"),
+    [
+        ("cifar100", "pyramidnet", "89.3% test", "cifar10", (1800, 0.025, 5e-4)),
+        ("svhn", "shake_shake", "99.0% test", "svhn", (160, 0.01, 1.5e-4)),
+        ("cifar10", "shake_shake", "98.0% test", "cifar10", (1800, 0.01, 1e-3)),
+        ("imagenet", "resnet50", "93.8% top-5", "imagenet", (270, 0.4, 1e-4)),
+    ],
+)
+def test_autoaugments_rows_have_their_own_figure_policy_and_training(
+    data, model, figure, table, training
+):
+    config = jaxaug.recipes.recipe(data, model, "autoaugment")
+    assert figure in config.published and config.policy.dataset == table
+    assert (config.train.epochs, config.train.learning_rate, config.train.weight_decay) == training
+
+
 def recipe_of(**train):
     config = tiny_config("none", **{f"train.{name}": x for name, x in train.items()})
     return Job(fields.check(config), None).task.learner.optimization

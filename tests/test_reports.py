@@ -1,4 +1,4 @@
-"""Reports: their verdicts, their files, and users' text in them."""
+"""Reports: their files, and users' text in them."""
 
 import base64
 import csv
@@ -6,86 +6,20 @@ import io
 import re
 import shutil
 import struct
+import subprocess
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from scipy import stats
+from simulated_sweeps import ablation, grouped
 from support import ROOT, Parsed, log, python, quick_config
 from tensorboardX.proto.event_pb2 import Event
 
 import jaxaug
-from jaxaug.reports import cells, statistics
+from jaxaug.reports import sweep_tables
+from jaxaug.reports.latex import escaped
 from jaxaug.reports.tables import Column, Table
-from jaxaug.rundir.result import Result
-from jaxaug.rundir.sweep import Entry
 
 HOSTILE = ["=1+1", "<script>x</script>", "$a_b^{$ & 50%", "a|b *c* [d](e)", "\\input{x}", "猫\n@"]
-
-
-def simulated(rng, seeds, grid=6, gain=0.0, spread=(0.01, 0.01), images=1000):
-    """Cells and four controls. A run's luck shows in its validation and its test accuracy."""
-    arms = [("search", f"cell{i}", {"search.eta_theta": i}) for i in range(grid)]
-    records = []
-    for arm, cell, values in [*arms, *((f"control{i}", f"c{i}", {}) for i in range(4))]:
-        for seed in range(seeds):
-            true = 0.9 + (arm == "search") * gain + rng.normal(0, spread[arm != "search"])
-            val, test = np.round(np.array([true + rng.normal(0, 0.001), true]) * images) / images
-            result = Result(test, test, 0, val, 1, 1, 0, 1, {"identity": 1})
-            records.append(
-                cells.RunRecord(Entry(arm, cell, seed, values, {}), result, None, True, images)
-            )
-    return cells.verdicts(cells.gather(records))
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        {"seeds": 2},
-        {"seeds": 3},
-        {"seeds": 10, "grid": 12},
-        {"seeds": 3, "spread": (0.02, 0.002)},
-        {"seeds": 3, "spread": (0.002, 0.02), "grid": 1},
-        {"seeds": 3, "spread": (0.002, 0.002), "images": 200},
-    ],
-    ids=str,
-)
-def test_with_no_true_difference_at_most_one_sweep_in_twenty_claims_a_gain(case):
-    rng = np.random.default_rng(0)
-    claims = [any(v.finding == "better" for v in simulated(rng, **case)) for _ in range(500)]
-    print(f"false claims: {np.mean(claims):.1%}")
-    assert np.mean(claims) <= 0.05
-
-
-def test_a_true_difference_is_found_either_way_and_one_seed_says_nothing():
-    rng = np.random.default_rng(0)
-    for gain, finding in ((0.06, "better"), (-0.08, "worse")):
-        found = [v.finding == finding for _ in range(50) for v in simulated(rng, 5, gain=gain)]
-        assert np.mean(found) > 0.9
-    assert all("One seed is too few" in str(v) for v in simulated(rng, 1, gain=0.09))
-
-
-def test_intervals_are_scipys():
-    first, second = [0.8, 0.83, 0.9], [0.7, 0.71, 0.73, 0.69]
-    mean, radius = statistics.of_mean(first)
-    assert (mean - radius, mean + radius) == pytest.approx(
-        stats.ttest_1samp(first, 0).confidence_interval()
-    )
-    mean, radius = statistics.of_difference(first, second, 5, 0)
-    welch = stats.ttest_ind(first, second, equal_var=False).confidence_interval(0.99)
-    assert (mean - radius, mean + radius) == pytest.approx(welch)
-
-
-def test_the_cell_is_chosen_on_validation_and_meets_the_control_of_its_own_n():
-    def record(arm, n, val, test):
-        entry = Entry(arm, f"{arm}{n}", 0, {"search.num_replicas": n}, {})
-        return cells.RunRecord(entry, Result(test, test, 0, val, 1, 1, 0, 1, {}), None, True, 100)
-
-    runs = [record("search", 2, 0.9, 0.5), record("search", 4, 0.8, 0.9)]
-    [verdict] = cells.verdicts(
-        cells.gather([*runs, record("zero", 2, 0, 0.4), record("zero", 4, 1, 1)])
-    )
-    assert verdict.gain.mean == pytest.approx(0.1)
 
 
 def test_text_stays_text_in_every_format_of_a_table():
@@ -95,8 +29,21 @@ def test_text_stays_text_in_every_format_of_a_table():
     for line in table.markdown().splitlines():
         bare = re.sub(r"\\.", "", line)
         assert bare.count("|") == 3 and not set(bare) & set("<>*[]$\\")
-    assert r"\$a\_b\textasciicircum{}\{\$ \& 50\% & -1.2 \\" in table.latex()
+    assert r"\$a\_b\textasciicircum{}\{\$ \& 50\% & $-$1.2 \\" in table.latex()
     assert r"\textbackslash{}input\{x\}" in table.latex()
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("η_θ = 1e-05, Δ", r"$\eta_\theta$ = 1e-05, $\Delta$"),
+        ("wrn-28-10 --x", "wrn-28-10 -{}-x"),
+        ("café 猫", r"caf\'{e} (U+732B)"),
+        ("[1] ^^5c", r"{[}1] \textasciicircum{}\textasciicircum{}5c"),
+    ],
+)
+def test_latex_spells_out_what_it_could_not_set(text, latex):
+    assert escaped(text) == latex
 
 
 @pytest.fixture(scope="module")
@@ -154,6 +101,25 @@ def test_a_report_is_rebuilt_from_the_directory_without_jax_with_every_export(ho
                 (event.step, value.tag): value.simple_value for value in event.summary.value
             }
     assert scalars[4, "val_loss"] == pytest.approx(log(workdir)[3]["val_loss"])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+def test_every_table_compiles_with_no_package(hostile, tmp_path):
+    odd = Table(
+        "t", "T\n}", [Column("x")], [[x] for x in (*HOSTILE, "[1]", "*", "é ß λ Ω \0 ^^5c")]
+    )
+    tables = [path.read_text() for path in hostile[0].glob("report/*.tex")]
+    tables += [odd.latex(), sweep_tables.of_grid(*grouped(ablation())).latex()]
+    lines = [r"\documentclass{article}\begin{document}", *tables, r"\end{document}"]
+    (tmp_path / "paper.tex").write_text("\n".join(lines), encoding="ascii")
+    command = ["pdflatex", "-interaction=batchmode", "-halt-on-error", "paper.tex"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    assert len(tables) > 5 and "Missing character" not in (tmp_path / "paper.log").read_text()
+
+
+def test_a_sweep_has_learning_curves(hostile):
+    assert "Learning curves" in Parsed(hostile[0] / "report.html").text
+    assert (hostile[0] / "report/curves.pdf").read_bytes().startswith(b"%PDF")
 
 
 @pytest.mark.parametrize("rounds", [0, 1, 3])

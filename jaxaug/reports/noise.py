@@ -12,8 +12,11 @@ from scipy import special
 
 from jaxaug.reports.statistics import Difference
 
-UNLIKE = (0.01, 0.05)
-"""The levels of the F test by which one cell, or a family, is too noisy to share a variance."""
+UNLIKE_CELL, UNLIKE_FAMILY, UNLIKE_ITS_FAMILY = 0.01, 0.05, 0.1
+"""The levels of the F test by which a part is too noisy to share a variance: one cell, a family,
+and one cell of a family that has been found noisy."""
+FAMILY_FIRST = 500
+"""How much clearer one cell's case must be than its family's, for it to be set apart first."""
 CLOSE = 2.0
 """A cell within so many standard errors of the best could have been the best."""
 
@@ -62,7 +65,9 @@ class Noise:
         """The mask of the cells that share its variance."""
         return next(pool.cells for pool in self.pools if pool.cells[cell])
 
-    def _pools(self, cells: np.ndarray, given: Pool | None = None) -> Iterator[Pool]:
+    def _pools(
+        self, cells: np.ndarray, given: Pool | None = None, level: float = UNLIKE_CELL
+    ) -> Iterator[Pool]:
         """One pool, unless some of the cells are clearly noisier. Then each part is tried again.
 
         The noise of a part is what it adds to the residuals of the rest, which keeps the pairing.
@@ -75,15 +80,20 @@ class Noise:
         rest = np.maximum(squares[1:] / np.maximum(of_rest, 1), self._least)
         testable = (of_part > 0) & (of_rest > 0) & (own > rest)
         chance = np.where(testable, special.fdtrc(of_part, of_rest, own / rest), 1)
-        chance /= np.where(parts.sum(1) > 1, UNLIKE[1], UNLIKE[0])
+        several = parts.sum(1) > 1
+        noisy = chance < np.where(several, UNLIKE_FAMILY, level)
         variance = max(squares[0] / max(freedom[0], 1), self._least)
-        whole, worst = given or Pool(cells, variance, freedom[0]), chance.argmin()
-        if chance[worst] >= 1:
+        whole = given or Pool(cells, variance, freedom[0])
+        if not noisy.any():
             yield whole
             return
-        yield from self._pools(parts[worst], Pool(parts[worst], own[worst], of_part[worst]))
-        # Of many cells, one often looks noisy by chance, and the rest are then no quieter for it.
-        others, sure = cells & ~parts[worst], chance[worst] * len(parts) < 1
+        # Taking a noisy family's noisiest cell out first would make the others look ordinary.
+        worst = np.where(noisy, chance / np.where(several, FAMILY_FIRST, 1), np.inf).argmin()
+        apart = Pool(parts[worst], own[worst], of_part[worst])
+        yield from self._pools(apart.cells, apart, UNLIKE_ITS_FAMILY)
+        # Of many parts, one often looks noisy by chance, and the rest are then no quieter for it.
+        sure = chance[worst] * len(parts) < (UNLIKE_FAMILY if several[worst] else UNLIKE_CELL)
+        others = cells & ~apart.cells
         yield from self._pools(others, None if sure else whole._replace(cells=others))
 
 

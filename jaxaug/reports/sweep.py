@@ -144,7 +144,7 @@ def runs_table(records: Sequence[RunRecord]) -> Table:
             *(record.entry.name, record.entry.arm),
             *(_scalar(record.entry.values.get(axis)) for axis in axes),
             *(record.entry.seed, record.status),
-            *(record.result and record.result[figure] for figure in _FIGURES),
+            *(record.result and getattr(record.result, figure) for figure in _FIGURES),
             *(record.result and record.result.test_metrics.get(name) for name in own),
             record.failure,
         ]

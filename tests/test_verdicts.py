@@ -136,6 +136,13 @@ def test_a_cell_of_the_grid_that_is_a_control_is_not_chosen_to_meet_itself():
     assert effects(grouped(runs)) == effects(grouped(ablation(of_rate=-0.02)))
 
 
+def test_a_baseline_with_its_own_n_is_compared_but_a_control_of_another_n_is_not():
+    runs = [r for r in ablation() if (r.entry.arm, r.entry.values) != ("η_θ = 0", {REPLICAS: 4})]
+    runs += [record("default", "d", seed, 0.9, 0.9, {RATE: 0.05, REPLICAS: 1}) for seed in range(3)]
+    found = {verdict.control.label: verdict.finding for verdict in judged(runs)}
+    assert found["default"] == "worse" and not any("η_θ" in label for label in found)
+
+
 def test_each_axis_has_its_effect_over_all_cells_and_learning_has_one_at_each_n():
     found = {(e.change, e.within): e.gain for e in effects(grouped(ablation()))}
     assert {key: gain.mean for key, gain in found.items()} == pytest.approx(

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,8 @@ class RunRecord:
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cell:
     runs: list[RunRecord]
+    own_axes: Collection[str] = ()
+    """The axes on which it has a value of its own, and so does not follow the grid."""
 
     @property
     def arm(self) -> str:
@@ -71,9 +73,10 @@ class Cell:
 
     @functools.cached_property
     def values(self) -> dict[str, Any]:
-        """On the axes that are not its group's."""
+        """On the axes that it follows, other than its group's."""
         entry = self.runs[-1].entry
-        return {axis: value for axis, value in entry.values.items() if axis not in entry.group}
+        hidden = {*entry.group, *self.own_axes}
+        return {axis: value for axis, value in entry.values.items() if axis not in hidden}
 
     @property
     def group(self) -> str:
@@ -145,7 +148,17 @@ def value_text(value: Any) -> str:
 def gather(runs: Iterable[RunRecord]) -> list[Cell]:
     """The grid's cells, and then the controls'."""
     cells = collections.defaultdict(list)
+    taken: dict[str, dict[str, set[str]]] = collections.defaultdict(dict)
     for run in runs:
         cells[run.entry.arm, run.entry.cell].append(run)
+        for axis, value in run.entry.values.items():
+            taken[run.entry.arm].setdefault(axis, set()).add(value_text(value))
     arms = list(dict.fromkeys([SEARCH, *(arm for arm, _ in cells)]))
-    return sorted(map(Cell, cells.values()), key=lambda cell: arms.index(cell.arm))
+    gathered = (Cell(own, _own_axes(taken[arm], taken[SEARCH])) for (arm, _), own in cells.items())
+    return sorted(gathered, key=lambda cell: arms.index(cell.arm))
+
+
+def _own_axes(arm: dict[str, set[str]], grid: dict[str, set[str]]) -> list[str]:
+    """A baseline that names a search has that search's defaults, which may lie off the grid."""
+    fixed = [axis for axis, values in arm.items() if axis.startswith("search.") and len(values) < 2]
+    return fixed if any(arm[axis].isdisjoint(grid.get(axis, ())) for axis in fixed) else []

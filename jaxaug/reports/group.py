@@ -75,7 +75,7 @@ class Group:
         return Choice(rivals[best], luck_of_choosing(val[like], test[like], means.max() - means))
 
     def difference(self, pairs: Iterable[tuple[Cell, Cell]]) -> Difference | None:
-        """In test accuracy, first less second, over the seeds that both cells of a pair finished."""
+        """In test accuracy, first less second, over the seeds that both of a pair finished."""
         places = [
             (self._rows[first], self._rows[second], place)
             for first, second in pairs

@@ -107,6 +107,9 @@ def _findings(group: Group, judged: Sequence[Verdict], of_axes: Sequence[Effect]
     elif count > 1:
         yield f"{group.prefix}No cell is chosen, as some have no validation accuracy."
     yield from map(str, own)
+    met = {verdict.control.arm for verdict in own}
+    if best and (unmet := sorted({cell.arm for cell in group.controls} - met)):
+        yield f"{group.prefix}No finished run of {', '.join(unmet)} pairs with the chosen cell."
     for axis in group.axes:
         changes = [e for e in of_axes if (e.group, e.axis) == (group.name, axis)]
         yield from (clear := [str(e) for e in changes if e.gain.finding != "undecided"])

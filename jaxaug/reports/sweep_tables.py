@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from jaxaug.reports.cells import REPLICAS, Cell, axis_name, value_text
 from jaxaug.reports.effects import Effect
 from jaxaug.reports.group import Group
-from jaxaug.reports.statistics import Gain
+from jaxaug.reports.statistics import MOST_SEEDS, Gain
 from jaxaug.reports.tables import Column, Table
 from jaxaug.reports.verdicts import Verdict
 
 _GAIN = [Column("Gain, points", "+.2f"), Column("±", ".2f")]
 _GAIN += [Column("Finding"), Column("Seeds needed", "d")]
+_SEEDS = f" An undecided row with no seeds needed has one seed, or needs over {MOST_SEEDS}."
 
 
 def of_grid(group: Group) -> Table | None:
@@ -76,7 +77,7 @@ def of_verdicts(verdicts: Sequence[Verdict]) -> Table:
         "Test accuracy of the chosen cell less the control's, seed by seed, and less what the cell "
         "is expected to owe to the luck of being chosen."
     )
-    return _grouped(Table("verdicts", "Comparisons", columns, rows, note))
+    return _grouped(Table("verdicts", "Comparisons", columns, rows, note + _SEEDS))
 
 
 def of_effects(effects: Sequence[Effect]) -> Table:
@@ -86,7 +87,7 @@ def of_effects(effects: Sequence[Effect]) -> Table:
         "of any false finding in this table is about 5%."
     )
     columns = [Column("Change"), Column("Over"), *_GAIN]
-    return _grouped(Table("effects", "The effect of each axis", columns, rows, note))
+    return _grouped(Table("effects", "The effect of each axis", columns, rows, note + _SEEDS))
 
 
 def _grouped(table: Table) -> Table:

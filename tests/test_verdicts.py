@@ -23,7 +23,7 @@ from jaxaug.reports.effects import effects
 from jaxaug.reports.noise import Noise
 from jaxaug.reports.statistics import Difference
 
-KNOWN_EXCESS = {"one control 3 times as noisy": 0.1, "one control 10 times as noisy": 0.08}
+KNOWN_EXCESS = {"one control 3 times as noisy": 0.09, "one control 10 times as noisy": 0.07}
 """Three runs often hide that a control is noisy. docs/sweeps.md states this limit."""
 
 

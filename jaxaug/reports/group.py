@@ -62,7 +62,7 @@ class Group:
         most = max((len(cell.by_seed) for cell in cells), default=0)
         rivals = {self._rows[cell]: cell for cell in cells[::-1] if len(cell.by_seed) == most}
         if len(rivals) < 2:
-            return Choice(*rivals.values()) if rivals else None
+            return Choice(next(iter(rivals.values()))) if rivals else None
         rows = np.array([*rivals][::-1])
         val, test = self._val[rows], self._test[rows]
         if (np.isnan(val) != np.isnan(test)).any():

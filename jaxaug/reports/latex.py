@@ -45,7 +45,7 @@ def _spelled(match: re.Match[str]) -> str:
         return "-{}" if match.string[match.end()] == "-" else "$-$"
     if text in _SPELLED or " " <= text <= "~":
         return _SPELLED.get(text, text)
-    letter, *marks = unicodedata.normalize("NFD", text)
+    letter, *marks = list(unicodedata.normalize("NFD", text))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"(U+{ord(text):04X})"

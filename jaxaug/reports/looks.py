@@ -39,10 +39,12 @@ def of_arms(arms: Iterable[str]) -> dict[str, Look]:
     return looks
 
 
-def of_searches(count: int) -> list[Look]:
-    """For several lines of the search in one figure: from light to dark, with filled markers."""
+def of_lines(arm: str, count: int, look: Look) -> list[Look]:
+    """For an arm's lines in one figure. The search's get darker, and a control's markers larger."""
     if count == 1:
-        return [of_arms([])[SEARCH]]
+        return [look]
+    if arm != SEARCH:
+        return [look | {"markersize": 3.5 + 5.5 * i / (count - 1)} for i in range(count)]
     shades = (matplotlib.colormaps["Blues"](0.5 + 0.5 * i / (count - 1)) for i in range(count))
     return [_look(*each, "-") for each in zip(shades, itertools.cycle("oh*Xp<>"))]
 

@@ -37,11 +37,11 @@ def _against(axis: str, group: Group, of_arm: Mapping[str, Look]) -> Plot:
     level = [key for key, line in lines.items() if axis not in line[0].values]
     varying = [key for key in lines if key not in level]
     counts, named = collections.Counter(arm for arm, _ in lines), []
-    shades = iter(looks.of_searches(counts[SEARCH]))
+    own_looks = {arm: iter(looks.of_lines(arm, n, of_arm[arm])) for arm, n in counts.items()}
     for key, line in lines.items():
         arm, others = key
-        look = next(shades) if arm == SEARCH else of_arm[arm]
-        named.append((others or arm if arm == SEARCH else arm, look))
+        look, name = next(own_looks[arm]), f"{arm} ({others})" if counts[arm] > 1 else arm
+        named.append((others or arm if arm == SEARCH else name, look))
         if key in level:
             x = [len(values) - 0.5 + _STEP * level.index(key)]
         else:
@@ -56,12 +56,9 @@ def _against(axis: str, group: Group, of_arm: Mapping[str, Look]) -> Plot:
             own = look if cell.arm == arm else of_arm[cell.arm]
             _point(axes, place, cell, own)
             named += [(cell.arm, own)] * (cell.arm != arm)
-        if arm != SEARCH and counts[arm] > 1:
-            text = axes.annotate("", (x[-1], y[-1]), (5, 3), textcoords="offset points")
-            text.set(color=look["color"], fontsize=7, **looks.typeset(others[:24]))
     axes.set_xticks(range(len(values)), [text[-24:] for text in values])
     axes.set_xlim(-0.4, len(values) - 0.5 + _STEP * len(level))
-    looks.add_legend(figure, sorted(named, key=lambda each: each[0] in of_arm.keys() - {SEARCH}))
+    looks.add_legend(figure, sorted(named, key=lambda each: each[1]["linestyle"] != "-"))
     name = "".join(c if c.isascii() and c.isalnum() else "_" for c in axis.removeprefix("search."))
     note = _BARS + " A control without this axis is level, with its bar at the right." * any(level)
     return Plot(f"accuracy_by_{name}", f"Accuracy against {axis_name(axis)}", figure, note)
@@ -107,7 +104,8 @@ def _agreement(cells: Sequence[Cell], of_arm: Mapping[str, Look]) -> Plot:
     figure = Figure((7.5, 0.8 + 0.24 * len(cells)), layout="constrained")
     axes = figure.add_subplot(xlim=(-1, 1), xlabel="Correlation between seeds' log shares")
     for row, cell in enumerate(cells):
-        axes.plot([0, cell.agreement], [row, row], markevery=[1], clip_on=False, **of_arm[cell.arm])
+        reach = [0, cell.agreement or 0]
+        axes.plot(reach, [row, row], markevery=[1], clip_on=False, **of_arm[cell.arm])
     labels = [looks.typeset(cell.label[:60]) for cell in cells]
     axes.set_yticks(range(len(cells)), [label["text"] for label in labels])
     for text, label in zip(axes.get_yticklabels(), labels, strict=True):

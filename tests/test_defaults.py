@@ -6,13 +6,15 @@ import types
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from scipy import special
-from support import PHOTOS, assert_same_run, quick_config, weights
+from support import PHOTOS, assert_same_run, log, quick_config, weights
 
 import jaxaug
 from jaxaug import models
+from jaxaug._xla import max_pool
 from jaxaug.config import fields
-from jaxaug.models.fast import FastNet
+from jaxaug.models.fast import FastNet, LeanNet
 from jaxaug.training import budget
 from jaxaug.training.job import Job
 
@@ -55,13 +57,48 @@ def test_the_first_layer_whitens_patches_with_both_signs():
     )
 
 
+def test_the_lean_nets_filters_see_whitened_patches():
+    images = (PHOTOS[0][:416].reshape(13, 32, 20, 32, 3).swapaxes(1, 2) - 128.0) / 64
+    images = np.repeat(images.reshape(-1, 32, 32, 3)[::4], 4, axis=0)  # It reads every fourth.
+    patches = np.moveaxis(np.lib.stride_tricks.sliding_window_view(images, (3, 3), (1, 2)), 3, -1)
+    outputs = patches.reshape(-1, 27) @ LeanNet.from_images(images)["stats/whitening"][:, :9]
+    np.testing.assert_allclose(outputs.T @ outputs / len(outputs), np.eye(9), atol=0.15)
+
+
 @pytest.mark.parametrize(
     ("shape", "stages"),
     [((1, 1, 1), 3), ((8, 8, 1), 3), ((25, 163, 3), 3), ((65, 70, 3), 3), ((600, 600, 3), 5)],
 )
-def test_the_default_model_fits_any_image(shape, stages):
-    like = jax.eval_shape(models.build("fast", 5, shape).init, jax.random.key(0))
-    assert sum(path.endswith("first/conv/kernel") for path in like.params) == stages
+@pytest.mark.parametrize("name", models.FOR_MUON_SGD)
+def test_the_default_models_fit_any_image(name, shape, stages):
+    model = models.build(name, 5, shape)
+    like, images = model.shapes(), jax.ShapeDtypeStruct((2, *shape), "float32")
+    whole = sum(path.endswith("first/conv/kernel") for path in like.params)
+    assert whole + (name == "lean") == stages
+    assert jax.eval_shape(model.apply, like, images, None)[0].shape == (2, 5)
+
+
+def test_pooling_has_the_values_and_the_gradient_of_flaxs():
+    x, weight = (jax.random.normal(jax.random.key(0), s) for s in ((2, 7, 4, 3), (2, 3, 2, 3)))
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(lambda x, pool=pool: (pool(x) * weight).sum()))(x)
+        for pool in (lambda x: max_pool(x, True), lambda x: nnx.max_pool(x, (2, 2), (2, 2)))
+    )
+    np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-6)
+    np.testing.assert_array_equal(ours[1], theirs[1])
+
+
+def test_a_short_last_round_is_not_compiled_apart_and_takes_the_same_steps(tmp_path, compilations):
+    def run(name, steps):
+        config = quick_config("none", **{"train.steps_per_round": steps, "data.val_size": 0})
+        assert jaxaug.run(config, tmp_path / name).images_trained == 16 * 32
+        return np.array([line["train_loss"] for line in log(tmp_path / name)]).ravel()
+
+    uneven = run("uneven", 7)
+    assert sum("plain_round" in name for name in compilations) == 1
+    assert np.average(uneven, weights=[7, 7, 2]) == pytest.approx(run("even", 4).mean(), abs=1e-5)
+    for path, array in weights(tmp_path / "even").items():
+        np.testing.assert_allclose(weights(tmp_path / "uneven")[path], array, atol=1e-6)
 
 
 def test_a_named_model_keeps_sgd_and_a_child_of_another_model_gets_it():
@@ -136,6 +173,8 @@ def test_more_minutes_buy_a_wider_model():
     [
         ({"train.minutes": 1, "train.epochs": 3}, "both set the length"),
         ({"train.minutes": 1, "search.name": "pba"}, "has several"),
+        ({"data.border": "reflect"}, "data.pad is 0"),
+        ({"data.alternate_flips": True}, "data.flip is off"),
         ({"train.freeze_backbone": True}, "needs model.pretrained"),
         ({"train.optimizer": "muon_sgd", "model.name": "small"}, "is for lean and fast"),
     ],

@@ -114,6 +114,24 @@ def test_crop_flip_policy_cutout_and_normalisation_in_that_order():
     assert (holes.min(), holes.max()) == (4, 16)
 
 
+def test_a_border_can_mirror_the_image_and_flips_can_alternate():
+    images = np.random.default_rng(0).integers(0, 256, (200, 6, 6, 1), np.uint8)
+    plan, _ = jaxaug.policies.none().sample(KEY, 200, 6, 6)
+
+    def run(step, pad, flip, **options):
+        own = Preprocess(np.float32([0]), np.float32([1]), pad, flip, 0, **options)
+        return np.asarray(own.for_training(jax.random.key(step), images, plan, step))
+
+    wide = np.pad(images[..., 0], ((0, 0), (2, 2), (2, 2)), "reflect")
+    crops = np.lib.stride_tricks.sliding_window_view(wide, (6, 6), (1, 2))
+    found = (crops == run(0, 2, False, reflects=True)[:, None, None, :, :, 0]).all(axis=(3, 4))
+    assert found.any(axis=(1, 2)).all() and found.any(axis=0).all()
+    first, same_epoch, second = (run(step, 0, True, flip_period=5) for step in (0, 4, 5))
+    np.testing.assert_array_equal(first, same_epoch)
+    np.testing.assert_array_equal(first, second[:, :, ::-1])
+    assert 0.35 < (first == images).all(axis=(1, 2, 3)).mean() < 0.65
+
+
 def test_the_optimiser_clips_then_decays_with_nesterov_momentum_and_a_cosine():
     recipe = Optimization(0.2, 0.01, 0.9, 0.0, 10, 110, clip_norm=5.0, nesterov=True)
     rates = [float(recipe.rate(step)) for step in (0, 9, 10, 60, 110)]

@@ -1,7 +1,7 @@
 """Runs and weights that earlier releases stored open, and resume to what those releases gave.
 
 `stored/run-v2/NAME` was stopped by 0.2.0 after two rounds, and `NAME.whole` is its end. `run-v3`
-is a finished run of 0.3.0.
+is a finished run of 0.3.0, and `sweep-v1-fast` a sweep of its default model, less a scorecard.
 """
 
 import json
@@ -13,6 +13,7 @@ from PIL import Image
 from support import ROOT, log, quick_config, weights
 
 import jaxaug
+from jaxaug.config import fields
 
 STORED = ROOT / "tests" / "stored"
 
@@ -111,3 +112,18 @@ def test_a_version_3_run_and_its_version_2_weights_open_and_are_mended(untidy, t
     (workdir / "weights.npz").unlink()
     jaxaug.run(config_of("reinforce", **{"data.source": untidy}), workdir)
     np.testing.assert_equal(weights(workdir), weights(STORED / "run-v3"))
+
+
+@pytest.mark.slow
+def test_a_sweep_of_an_earlier_default_model_keeps_that_model(tmp_path):
+    workdir = shutil.copytree(STORED / "sweep-v1-fast", tmp_path / "sweep")
+    [stored] = (STORED / "sweep-v1-fast/runs").iterdir()
+    own = {"model.width": 4, "data.train_size": 256, "train.epochs": 2, "runtime.progress": False}
+    own |= {"runtime.report": False, "runtime.placement": "sequence"}
+    config = fields.overridden(jaxaug.make_config(search="none"), own)
+    jaxaug.sweep(config, workdir, seeds=2, controls=[])
+    mended, added = (jaxaug.load_run(path) for path in sorted((workdir / "runs").iterdir()))
+    assert added.config["model"]["name"] == "fast"
+    assert added.config["train"] == mended.config["train"]
+    before = json.loads((stored / "result.json").read_text())["test_loss"]
+    assert mended.result.test_images and mended.result.test_loss == pytest.approx(before, abs=1e-4)

@@ -45,7 +45,7 @@ class FastNet(nnx.Module):
 
         later, pools = max(width, 8 * round(0.09 * width**1.414)), _poolings(image_shape)
         widths = [filters.shape[1], width, *[later] * len(pools)]
-        self.stages = nnx.List([_Stage(make, *widths[i : i + 2], p) for i, p in enumerate(pools)])
+        self.stages = _stages(make, widths, pools)
         self.head = _head(rngs, later, num_classes)
 
     def __call__(self, x: Features) -> Float[Array, "B classes"]:
@@ -83,7 +83,7 @@ class LeanNet(nnx.Module):
         self.stem = _Activation(width, first)
 
         widths = [width, 2 * width, *[4 * width] * len(pools)]
-        self.stages = nnx.List([_Stage(make, *widths[i : i + 2], p) for i, p in enumerate(pools)])
+        self.stages = _stages(make, widths, pools)
         self.head = _head(rngs, 4 * width, num_classes)
 
     def __call__(self, x: Features) -> Float[Array, "B classes"]:
@@ -189,3 +189,8 @@ class _Stage(nnx.Module):
     def __init__(self, make: Layers, inputs: int, outputs: int, pools: bool) -> None:
         self.first = _Layer(make, inputs, outputs, pools)
         self.second = _Layer(make, outputs, outputs, False)
+
+
+def _stages(make: Layers, widths: list[int], pools: list[bool]) -> nnx.List:
+    """`widths` starts with that of the first stage's input."""
+    return nnx.List([_Stage(make, widths[i], widths[i + 1], own) for i, own in enumerate(pools)])

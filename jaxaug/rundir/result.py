@@ -61,7 +61,7 @@ class Result:
             raise InputError(f"{path} is not the result of a run: {error}") from None
 
     def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
+        return dataclasses.asdict(self)[name]
 
     @property
     def headline(self) -> str:

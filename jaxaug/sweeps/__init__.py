@@ -52,7 +52,7 @@ def sweep(
         dry_run: Trains and writes nothing, and returns the `Estimate` of the unfinished runs.
 
     Returns:
-        A `SweepSummary`, with `runs`, `cells`, `verdicts` and `failed`.
+        A `SweepSummary`, with `runs`, `cells`, `verdicts`, `effects` and `failed`.
     """
     if workdir is None and not dry_run:
         raise InputError("A sweep needs a workdir.")

@@ -154,9 +154,10 @@ class Design:
         except InputError as error:
             shown = flat = self.base | json.loads(json.dumps({**own, **changes}, default=str))
             fault = str(error)
-        kept = [
-            p for p in cell if all(path in shown and path not in changes for path in p.overrides)
-        ]
+        replaced = set(changes)
+        if "search.name" in changes:  # It starts from its own defaults, whatever the cell has set.
+            replaced |= {path for path in shown if path.startswith("search.")} - set(arm.follows)
+        kept = [p for p in cell if p.overrides.keys() <= shown.keys() - replaced]
         values = {p.axis: shown[p.axis] if p.axis in p.overrides else p.value for p in kept}
         group = {
             p.axis: values.get(p.axis, p.value) for p in cell if any(map(_groups, p.overrides))

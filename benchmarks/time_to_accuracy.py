@@ -1,0 +1,155 @@
+"""Test accuracy against seconds on CIFAR-10: `jaxaug run` beside airbench's recipe in PyTorch.
+
+python benchmarks/time_to_accuracy.py --data=cifar10.npz            # the curve, for a CPU
+python benchmarks/time_to_accuracy.py --data=cifar10.npz --record   # 94%, for a GPU
+
+The file has x_train, y_train, x_test and y_test. Every point is a new process with empty caches,
+timed from its start to its test accuracy, so imports, loading and compiling all count. The two
+sides take turns. Both crop with a mirrored border and flip in alternate epochs.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import timing
+
+PEER = Path(__file__).with_name("torch_airbench.py")
+# PyTorch's tuning guide advises an allocator that reuses freed memory.
+REUSING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
+
+
+class Size(NamedTuple):
+    widths: tuple[int, ...]
+    """jaxaug's `model.width`, or those of the peer's three stages."""
+    epochs: float
+    batch: int = 256
+    pad: int = 1
+    rate: float | None = None
+
+
+class Point(NamedTuple):
+    size: Size
+    accuracy: float
+    seconds: float
+
+
+# Both were chosen on the last 5,000 training images. On a CPU the peer is fastest eager, and with
+# the first layer's bias left untrained.
+OURS = [Size((32,), 2), Size((32,), 4), Size((48,), 5, pad=2), Size((64,), 7, 512, 2)]
+THEIRS = [
+    Size((24, 64, 64), 2.6, rate=0.16),
+    Size((32, 96, 96), 4, rate=0.13),
+    Size((48, 168, 168), 5, 512, 2, 0.16),
+]
+RECORD = Size((64, 256, 256), 8, 2000, 2, 0.24)
+
+
+def output(*command: object, **environment: str) -> str:
+    done = subprocess.run(
+        [sys.executable, *map(str, command)],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return done.stdout
+
+
+def ours(size: Size, options: argparse.Namespace, scratch: str) -> float:
+    fields = {
+        "seed": options.seed,
+        "data.val_size": 0,
+        "data.pad": size.pad,
+        "data.border": "reflect",
+        "data.flip": True,
+        "data.alternate_flips": True,
+        "model.name": "fast" if options.record else None,
+        "model.width": size.widths[0],
+        "train.epochs": size.epochs,
+        "train.batch_size": size.batch,
+        "train.learning_rate": size.rate,
+        "runtime.progress": False,
+        "runtime.report": False,
+    }
+    flags = [f"--config.{name}={value}" for name, value in fields.items() if value is not None]
+    workdir, data = Path(scratch, "run"), f"--data={options.data}"
+    command = ("-m", "jaxaug", "run", data, "--search=none", f"--workdir={workdir}", *flags)
+    output(*command, JAXAUG_CACHE=scratch)
+    if not options.record:
+        return json.loads((workdir / "result.json").read_text())["test_accuracy"]
+    score = "import sys, jaxaug; print(jaxaug.evaluate(*sys.argv[1:], tta='both').accuracy)"
+    return float(output("-c", score, workdir, options.data, JAXAUG_CACHE=scratch))
+
+
+def theirs(size: Size, options: argparse.Namespace, scratch: str) -> float:
+    flags = [f"--{name}={value}" for name, value in size._asdict().items() if name != "widths"]
+    flags += ["--six-views"] if options.record else ["--bias-share=0"]
+    flags += [
+        f"--data={options.data}",
+        f"--seed={options.seed}",
+        *["--compiled"] * options.compiled,
+    ]
+    caches = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TRITON_CACHE_DIR": scratch}
+    return float(output(PEER, "--widths", *size.widths, *flags, **caches, **REUSING_MEMORY))
+
+
+def seconds_to(accuracy: float, curve: list[Point]) -> float | None:
+    """Between two points, the logarithms of time and of error are taken to be in proportion."""
+    errors, seconds = np.log([(1 - point.accuracy, point.seconds) for point in curve]).T
+    order, wanted = errors.argsort(), np.log(1 - accuracy)
+    if not errors.min() <= wanted <= errors.max():
+        return None
+    return float(np.exp(np.interp(wanted, errors[order], seconds[order])))
+
+
+def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
+    sides = {"jaxaug": (ours, OURS), "PyTorch": (theirs, THEIRS)}
+    turns = [
+        (number, name, train, size)
+        for name, (train, sizes) in sides.items()
+        for number, size in enumerate([RECORD] if options.record else sizes[: options.points])
+    ]
+    curves: dict[str, list[Point]] = {name: [] for name in sides}
+    timing.header("Side", "Widths", "Epochs", "Batch", "Shift", "Test accuracy", "Seconds")
+    for _, name, train, size in sorted(turns, key=lambda turn: turn[0]):
+        if options.rehearse:
+            size = size._replace(widths=(8,) * len(size.widths), epochs=size.epochs / 80, batch=64)
+        with tempfile.TemporaryDirectory() as scratch:
+            began = time.perf_counter()
+            point = Point(size, train(size, options, scratch), time.perf_counter() - began)
+        curves[name].append(point)
+        widths = ", ".join(map(str, size.widths))
+        timing.row(name, widths, *size[1:4], f"{point.accuracy:.2%}", point.seconds)
+    return curves
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--record", action="store_true", help="airbench's size, with six views")
+    parser.add_argument("--points", type=int, help="only so many of each side's shortest runs")
+    parser.add_argument("--compiled", action="store_true", help="torch.compile the peer")
+    parser.add_argument("--rehearse", action="store_true", help="tiny runs, to check the script")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    curves = measure(options)
+    if not options.record:
+        timing.header("PyTorch's accuracy", "Its seconds", "jaxaug's seconds", "Ratio")
+        for point in curves["PyTorch"]:
+            own = seconds_to(point.accuracy, curves["jaxaug"])
+            cells = (own, point.seconds / own) if own else ("Outside its curve", "")
+            timing.row(f"{point.accuracy:.2%}", point.seconds, *cells)
+    timing.describe_machine("torch")  # Last, as JAX would hold a GPU's memory meanwhile.
+
+
+if __name__ == "__main__":
+    main()

@@ -165,7 +165,9 @@ def test_a_sharded_batch_gives_the_same_pixels_and_stays_sharded(axis_type, form
 
 
 @needs_devices
-@pytest.mark.parametrize("form", ["looped", "batched"])
+@pytest.mark.parametrize(
+    "form", ["looped", "batched", pytest.param("dense", marks=pytest.mark.slow)]
+)
 def test_inside_shard_map_each_device_draws_its_own(form):
     mesh = jax.make_mesh((4,), ("replica",), (AxisType.Auto,))
     keys, split = jax.random.split(KEY, 4), PartitionSpec("replica")

@@ -4,7 +4,7 @@
 JAX, which gives the same results within rounding, and on a CPU trains many times more slowly.
 """
 
-from jaxaug._xla.arrays import barrier, from_stored, gather, rank, sums_before
+from jaxaug._xla.arrays import barrier, from_stored, gather, paste, rank, sums_before
 from jaxaug._xla.batch_norm import normalize_batch
 from jaxaug._xla.convolutions import with_fast_convolutions
 
@@ -13,6 +13,7 @@ __all__ = [
     "from_stored",
     "gather",
     "normalize_batch",
+    "paste",
     "rank",
     "sums_before",
     "with_fast_convolutions",

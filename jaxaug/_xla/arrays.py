@@ -22,6 +22,24 @@ def gather(rows: Shaped[Array, "R *rest"], index: Int[Array, "..."]) -> Shaped[A
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def paste(array: Array, patch: Array, corner: tuple[int, ...]) -> Array:
+    """`array` with a patch at a fixed corner. JAX's own rule for `vmap` would make it a scatter."""
+
+    @jax.custom_batching.custom_vmap
+    def pasted(array: Array, patch: Array) -> Array:
+        return jax.lax.dynamic_update_slice(array, patch, corner)
+
+    @pasted.def_vmap
+    def along_batch(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        array, patch = (
+            x if own else jax.lax.broadcast(x, [size])
+            for x, own in zip(arrays, mapped, strict=True)
+        )
+        return paste(array, patch, (0, *corner)), True
+
+    return pasted(array, patch)
+
+
 def from_stored(function: Callable[..., T], like: T, *arrays: Any) -> T:
     """`function(*arrays)`, a result shaped as `like`, with the arrays computed once and stored.
 

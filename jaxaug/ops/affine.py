@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxaug._xla import from_stored, gather
+from jaxaug.ops.indexing import Read
 from jaxaug.spec.policy import Sampling
 from jaxaug.spec.units import MAX_SIDE
 
@@ -99,11 +100,15 @@ def rotate(degrees: Array, height: int, width: int) -> Affine:
 
 
 def warp(
-    image: Shaped[Array, "H W C"], matrix: Affine, fill: Shaped[Array, " C"], sampling: Sampling
+    image: Shaped[Array, "H W C"],
+    matrix: Affine,
+    fill: Shaped[Array, " C"],
+    sampling: Sampling,
+    read: Read = gather,
 ) -> Shaped[Array, "H W C"]:
     if sampling == "nearest":
-        return _nearest(image, matrix, fill)
-    return _interpolated(image, matrix, fill, *_KERNELS[sampling])
+        return _nearest(image, matrix, fill, read)
+    return _interpolated(image, matrix, fill, read, *_KERNELS[sampling])
 
 
 def _coordinates(whole: Int[Array, " 3"], height: int, width: int) -> Int[Array, "H W"]:
@@ -119,12 +124,12 @@ def _inside(x: Array, y: Array, height: int, width: int) -> Bool[Array, "H W"]:
     return (x >= 0) & (x < width) & (y >= 0) & (y < height)
 
 
-def _nearest(image: Array, matrix: Affine, fill: Array) -> Array:
+def _nearest(image: Array, matrix: Affine, fill: Array, read: Read) -> Array:
     height, width, channels = image.shape
     x, y = (_coordinates(row, height, width) >> 16 for row in matrix.whole)
     index = jnp.where(_inside(x, y, height, width), y * width + x, height * width)
     pixels = jnp.concatenate([image.reshape(-1, channels), fill[None]])
-    return from_stored(gather, image, pixels, index)
+    return from_stored(read, image, pixels, index)
 
 
 def _linear(v: list[Array], t: Array) -> Array:
@@ -141,7 +146,7 @@ _KERNELS = {"bilinear": ((0, 1), _linear), "bicubic": ((-1, 0, 1, 2), _cubic)}
 
 
 def _interpolated(
-    image: Array, matrix: Affine, fill: Array, taps: tuple[int, ...], kernel: Callable
+    image: Array, matrix: Affine, fill: Array, read: Read, taps: tuple[int, ...], kernel: Callable
 ) -> Array:
     height, width, channels = image.shape
     columns, rows = jnp.arange(width)[None, :], jnp.arange(height)[:, None]
@@ -164,7 +169,7 @@ def _interpolated(
     def sample(padded: Array, first: Array, tx: Array, ty: Array, inside: Array) -> Array:
         def line(dy: int) -> Array:
             row = first + dy * (width + 4)
-            return kernel([gather(padded, row + dx).astype(jnp.float32) for dx in taps], tx)
+            return kernel([read(padded, row + dx).astype(jnp.float32) for dx in taps], tx)
 
         value = jnp.clip(kernel([line(dy) for dy in taps], ty), 0, 255).astype(image.dtype)
         return jnp.where(inside[..., None], value, fill)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxaug._xla import barrier, from_stored, sums_before, with_fast_convolutions
+from jaxaug._xla import barrier, from_stored, paste, sums_before, with_fast_convolutions
 from jaxaug.ops import affine
 from jaxaug.ops.kinds import Blend, Draw, General, Image, Levels, Scalar, Tone, Warp, add, blend
 from jaxaug.spec import units
@@ -21,25 +21,17 @@ def _grey(image: Image) -> Int[Array, "H W 1"]:
     return luma(levels[..., :1], levels[..., 1:2], levels[..., 2:])
 
 
-def _mean_grey(image: Image, wanted: object) -> Scalar:
+def _mean_grey(image: Image, _: object) -> Scalar:
     total, count = _grey(image).astype(jnp.float32).sum(), image.shape[0] * image.shape[1]
     return jnp.floor((total + (count // 2 + 0.5)) / count)  # The mean, rounded half up.
 
 
-def _extremes(image: Image, wanted: object) -> tuple[Array, Array]:
+def _extremes(image: Image, _: object) -> tuple[Array, Array]:
     height, width, channels = image.shape
     rows = image.reshape(height, -1)  # Reducing whole rows first is 20 times faster on a CPU.
     low, high = barrier((rows.min(axis=0), rows.max(axis=0)))
     low, high = low.reshape(width, channels).min(axis=0), high.reshape(width, channels).max(axis=0)
     return low.astype(jnp.int32), high.astype(jnp.int32)
-
-
-def _histogram(image: Image, wanted: Array | bool) -> Int[Array, "256 C"]:
-    channels = image.shape[2]
-    bins = image.astype(jnp.int32) * channels + jnp.arange(channels, dtype=jnp.int32)
-    bins = jnp.where(wanted, bins, 256 * channels).ravel()
-    counts = jnp.zeros(256 * channels, jnp.int32)
-    return counts.at[bins].add(1, mode="drop", wrap_negative_indices=False).reshape(256, channels)
 
 
 def _autocontrast(levels: Levels, value: Scalar, extremes: tuple[Array, Array]) -> Levels:
@@ -84,8 +76,8 @@ def _smooth(image: Image) -> Int[Array, "H W C"]:
         for x in range(3)
     ]
     inner = jax.lax.div(sum(near, 4 * near[4] + 6), jnp.uint16(13)).astype(jnp.uint8)
-    paste = functools.partial(jax.lax.dynamic_update_slice, rows, start_indices=(1, channels))
-    return from_stored(paste, rows, inner).reshape(image.shape)
+    within_border = functools.partial(paste, rows, corner=(1, channels))
+    return from_stored(within_border, rows, inner).reshape(image.shape)
 
 
 def _cutout(image: Image, draw: Draw) -> Image:
@@ -156,7 +148,7 @@ add(
     Tone("solarize", _solarize),
     Tone("solarize_add", _solarize_add),
     Tone("autocontrast", _autocontrast, _extremes),
-    Tone("equalize", _equalize, _histogram, costly=True),
+    Tone("equalize", _equalize, lambda image, histogram: histogram(image), costly=True),
     Tone("invert", lambda levels, value, _: 255 - levels),
     Tone("gamma", _gamma, costly=True),
     General("cutout", _cutout),

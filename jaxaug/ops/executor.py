@@ -1,28 +1,28 @@
 """The one executor: runs a plan of ops, drawn for each image, on a batch.
 
-It has two forms that give the same pixels. `vmap(lax.switch)` would run every op on every image,
-so a CPU loops over the images and runs only the op that each drew. An accelerator wants no such
-loop, so there each slot is one warp, one look-up table and one blend over the whole batch.
+Its forms give the same pixels. `vmap(lax.switch)` would run every op on every image, so a CPU loops
+over the images and runs only the op that each drew. An accelerator wants no such loop, so there
+each slot is one warp, one look-up table and one blend over the whole batch. The forms that do this
+differ only in how they index; `forms.py` chooses among them.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
 from jaxaug._xla import barrier, gather
-from jaxaug.devices.hardware import on_accelerator
-from jaxaug.ops import affine
+from jaxaug.ops import affine, forms
 from jaxaug.ops.builtin import IDENTITY
-from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend, look_up
+from jaxaug.ops.forms import Form
+from jaxaug.ops.indexing import Indexing
+from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend
 from jaxaug.spec.policy import Sampling, luma
 from jaxaug.trees import static
-
-Form = Literal["looped", "batched"]
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +66,7 @@ def execute(
     form: Form | None = None,
 ) -> Shaped[Array, "B H W C"]:
     """Runs a plan. SamplePairing's partner is the image before, unless `partners` are given."""
+    forms.check(form)
     if all(op is IDENTITY for op in plan.ops) or 0 in plan.op.shape:
         return images
     batch, channels = images.shape[0], images.shape[3]
@@ -75,9 +76,22 @@ def execute(
         partners = jnp.roll(images, 1, axis=0)
     # Changes no pixel. Under shard_map, it marks the images as varying wherever their draws do.
     images = jnp.where(plan.op[0, 0] < 0, images, images)
-    form = form or ("batched" if on_accelerator() else "looped")
-    run = functools.partial(_looped if form == "looped" else _batched, plan.ops, plan.sampling)
+    run = functools.partial(_in_form, form, plan.ops, plan.sampling)
     return _foldable(run)(_Job(images, plan.op, plan.value, plan.seed, fill, partners))
+
+
+def _in_form(form: Form | None, ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+    form = form or forms.choose(_for_trial, ops, sampling, jobs.image.shape)
+    if form == "looped":
+        return _looped(ops, sampling, jobs)
+    return _batched(ops, sampling, forms.indexing(form, *jobs.image.shape[1:3]), jobs)
+
+
+def _for_trial(
+    form: Form, ops: tuple[Op, ...], sampling: Sampling, images: Array, op: Array, value: Array
+) -> Array:
+    plan = Plan(op, value, jnp.zeros(op.shape, jnp.uint32), jnp.full(3, 128), ops, sampling)
+    return execute(images, plan, form=form)
 
 
 def _foldable(run: Callable[[_Job], Array]) -> Callable[[_Job], Array]:
@@ -120,31 +134,37 @@ def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
     return jax.lax.map(lambda args: run_job(*args), (jobs, branches, matrices))
 
 
-def _batched(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+def _batched(ops: tuple[Op, ...], sampling: Sampling, indexing: Indexing, jobs: _Job) -> Array:
     def run_job(job: _Job) -> Array:
         def run_slot(image: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, None]:
             op, value, seed = slot
             draw = Draw(value, seed, job.fill, sampling, job.partner)
-            return barrier(_without_branching(ops, op, image, draw)), None
+            return barrier(_without_branching(ops, indexing, op, image, draw)), None
 
         return jax.lax.scan(run_slot, job.image, (job.op, job.value, job.seed), unroll=2)[0]
 
     return jax.vmap(run_job)(jobs)
 
 
-def _without_branching(ops: tuple[Op, ...], drawn: Array, image: Image, draw: Draw) -> Image:
+def _without_branching(
+    ops: tuple[Op, ...], indexing: Indexing, drawn: Array, image: Image, draw: Draw
+) -> Image:
     """Applies `ops[drawn]`. Every stage that belongs to another kind of op changes nothing."""
 
     def of_kind(kind: type) -> dict[int, Any]:
         return {i: op for i, op in enumerate(ops) if isinstance(op, kind) and op is not IDENTITY}
 
+    def table(op: Tone, wanted: Array) -> Array:
+        return op.table(image, draw.value, lambda image: indexing.histogram(image, wanted))
+
     result = image
     if warps := of_kind(Warp):
         matrix = _matrix(warps, image.shape[0], image.shape[1], drawn, draw.value)
-        result = affine.warp(result, barrier(matrix), draw.fill, draw.sampling)
+        result = affine.warp(result, barrier(matrix), draw.fill, draw.sampling, indexing.read)
     if tones := of_kind(Tone):
-        tables = {i: op.table(image, draw.value, drawn == i) for i, op in tones.items()}
-        result = look_up(_select(drawn, tables, jnp.arange(256, dtype=jnp.uint8)[:, None]), result)
+        tables = {i: table(op, drawn == i) for i, op in tones.items()}
+        ramp = jnp.arange(256, dtype=jnp.uint8)[:, None]
+        result = indexing.look_up(_select(drawn, tables, ramp), result)
     if blends := of_kind(Blend):
         base = _select(drawn, {i: op.base(image) for i, op in blends.items()}, result)
         result = blend(base, result, draw.value).astype(jnp.uint8)

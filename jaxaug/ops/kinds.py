@@ -11,15 +11,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped, UInt8, UInt32
+from jaxtyping import Array, Float, Int, Shaped, UInt32
 
-from jaxaug._xla import from_stored, gather
+from jaxaug._xla import from_stored
 from jaxaug.ops import affine
+from jaxaug.ops.indexing import DIRECT, Counts, Image, Table
 from jaxaug.spec.policy import Sampling
 
-Image = UInt8[Array, "H W C"]
 Scalar = Float[Array, ""]
 Levels = Int[Array, "*pixels C"]
+Histogram = Callable[[Image], Counts]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,24 +71,27 @@ class Warp(Op):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tone(Op):
-    """Maps each level through `curve(levels, value, measure(image, wanted))`.
+    """Maps each level through `curve(levels, value, measure(image, histogram))`.
 
-    A measure may skip its work, and return anything of the right shape, where `wanted` is false.
+    A measure that counts levels calls `histogram(image)`, which each form does in its own way.
     """
 
     curve: Callable[[Levels, Scalar, Any], Levels]
-    measure: Callable[[Image, Bool[Array, ""] | bool], Any] = lambda image, wanted: None
+    measure: Callable[[Image, Histogram], Any] = lambda image, histogram: None
     costly: bool = False
     """Whether looking a level up is cheaper than computing its curve."""
 
-    def table(self, image: Image, value: Scalar, wanted: Any = True) -> UInt8[Array, "256 C"]:
+    def table(self, image: Image, value: Scalar, histogram: Histogram) -> Table:
         ramp = jnp.broadcast_to(jnp.arange(256, dtype=jnp.uint8)[:, None], (256, image.shape[2]))
-        return self.curve(ramp, value, self.measure(image, wanted)).astype(jnp.uint8)
+        return self.curve(ramp, value, self.measure(image, histogram)).astype(jnp.uint8)
 
     def apply(self, image: Image, draw: Draw) -> Image:
+        def histogram(image: Image) -> Counts:
+            return DIRECT.histogram(image, True)
+
         if self.costly:
-            return look_up(self.table(image, draw.value), image)
-        levels = self.curve(image, draw.value, self.measure(image, True))
+            return DIRECT.look_up(self.table(image, draw.value, histogram), image)
+        levels = self.curve(image, draw.value, self.measure(image, histogram))
         return levels.astype(jnp.uint8)
 
 
@@ -118,17 +122,6 @@ class General(Op):
     @property
     def moves_pixels(self) -> bool:
         return self.geometric
-
-
-def look_up(table: UInt8[Array, "256 C"], image: Image) -> Image:
-    channels = table.shape[1]
-
-    def read(flat: Array) -> Array:
-        return gather(
-            flat, image.astype(jnp.int32) * channels + jnp.arange(channels, dtype=jnp.int32)
-        )
-
-    return from_stored(read, image, table.ravel())
 
 
 def blend(base: Shaped[Array, "..."], image: Shaped[Array, "..."], factor: Scalar) -> Levels:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax.sharding import AxisType, PartitionSpec
 from jaxtyping import Array
 
-from jaxaug.ops.executor import Form, Plan, execute
+from jaxaug.ops.executor import Plan, execute
+from jaxaug.ops.forms import Form
 
 
 def execute_by_shard(images: Array, plan: Plan, form: Form | None = None) -> Array:

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxaug.errors import InputError
+from jaxaug.ops import forms
 from jaxaug.ops import images as image_types
-from jaxaug.ops.executor import Form
+from jaxaug.ops.forms import Form
 from jaxaug.ops.sharded import execute_by_shard
 from jaxaug.policies import pieces
 from jaxaug.policies.policy import Policy, Schedule
@@ -36,7 +37,8 @@ def augment(
         images: `[..., H, W, C]` with 1 or 3 channels, as uint8 or as floats from 0 to 1.
         masks: Integer labels, `[..., H, W]` or `[..., H, W, 1]`, that follow the geometric ops.
         mask_fill: The label of mask pixels that an op uncovers: your loss's ignore value.
-        form: "looped" or "batched". The default is the faster one for the backend.
+        form: "looped", "batched", "dense_tables" or "dense", which all give the same pixels. The
+            default is "looped" on a CPU, and on an accelerator the fastest in a short timing.
 
     Returns:
         Images of the same shape and type, or `(images, masks)` if masks were given.
@@ -46,8 +48,7 @@ def augment(
             "schedule.at(progress)" if isinstance(policy, Schedule) else "one of jaxaug.policies"
         )
         raise InputError(f"augment needs a policy, got {type(policy).__name__}: pass {wanted}.")
-    if form not in (None, "looped", "batched"):
-        raise InputError(f'form is "looped" or "batched", got {form!r}.')
+    forms.check(form)
     images = image_types.checked(images)
     if masks is None and pieces.are_faster(images):
         plan, _ = _sample(policy, key, math.prod(images.shape[:-3]), *images.shape[-3:-1])

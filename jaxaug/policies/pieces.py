@@ -14,7 +14,8 @@ import numpy as np
 from jaxtyping import Array, Shaped
 
 from jaxaug.devices.hardware import on_accelerator
-from jaxaug.ops.executor import Form, Plan, execute
+from jaxaug.ops.executor import Plan, execute
+from jaxaug.ops.forms import Form
 from jaxaug.ops.images import on_uint8_batch
 
 LEAST_BYTES, PIECE_BYTES = 32 << 20, 4 << 20

@@ -31,9 +31,11 @@ class RoundRunner:
 
     @functools.cached_property
     def population(self) -> Population:
+        """Only now is the placement timed, so that checking a run or pricing it trains nothing."""
         task, key = self.task, jax.random.key(self.task.seed)
+        placement = task.timed(self.placement)
         return self.placement.put(
-            Population(task.learner, key, self.placement, task.scoring, self.scored_images)
+            Population(task.learner, key, placement, task.scoring, self.scored_images)
         )
 
     def init(self) -> TrainState:

@@ -9,6 +9,7 @@ from jaxaug.devices import replicas
 from jaxaug.errors import InputError
 from jaxaug.learner import Learner, Scoring
 from jaxaug.policies import Policy, Schedule
+from jaxaug.search import placing
 
 MOST_STEPS = 1_000_000_000  # Steps are counted in 32 bits.
 
@@ -84,6 +85,14 @@ class Task:
 
     def place(self, count: int) -> replicas.Placement:
         return replicas.place(count, self.placement, self.learner.model.parameters, self.part_size)
+
+    def timed(self, placement: replicas.Placement) -> replicas.Placement:
+        """One of `place`'s placements, vmapped or not as is faster here, if that was left open."""
+        if self.placement != "auto":
+            return placement
+        batch = (self.batch_size, *self.train.images.shape[1:])
+        own = self.architecture
+        return placing.faster(placement, self.learner, f"{own.name} in {own.dtype}", batch)
 
     def steps_before(self, index: int) -> int:
         """The steps of the first `index` rounds. The last round takes what is left."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxaug.checking.samples import photographs as photographs
 from jaxaug.devices import host
 
 
@@ -56,17 +57,6 @@ def side_by_side(
                 calls += 1
             samples[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(times) for name, times in samples.items()}
-
-
-def photographs(count: int, side: int) -> np.ndarray:
-    """Crops of scikit-learn's two photographs."""
-    from sklearn.datasets import load_sample_images
-
-    rng = np.random.default_rng(0)
-    photos = load_sample_images().images
-    corners = rng.integers(0, (427 - side, 640 - side), (count, 2))
-    crops = [photos[i % 2][y : y + side, x : x + side] for i, (y, x) in enumerate(corners)]
-    return np.stack(crops)
 
 
 def labelled(side: int, *sizes: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         search,
         spaces,
     )
+    from jaxaug.checking.command import check
     from jaxaug.config import make_config
     from jaxaug.errors import InputError, JaxaugError, RunError
     from jaxaug.policies import augment, load_policy
@@ -41,6 +42,7 @@ __all__ = [
     "JaxaugError",
     "RunError",
     "augment",
+    "check",
     "data",
     "dry_run",
     "evaluate",
@@ -71,6 +73,7 @@ _HOMES = {
     "JaxaugError": "errors",
     "RunError": "errors",
     "augment": "policies",
+    "check": "checking.command",
     "dry_run": "training.dry_run",
     "export": "training.exporting",
     "load_model": "training.classifier",

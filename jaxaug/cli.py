@@ -99,6 +99,9 @@ def _parser() -> argparse.ArgumentParser:
     preview.add_argument("--rows", type=int, default=6, help="images to show (default: 6)")
     preview.add_argument("--columns", type=int, default=7, help="draws of each (default: 7)")
     preview.add_argument("--seed", type=int, default=0)
+
+    check = commands.add_parser("check", help="test this device and time it, in about a minute")
+    check.set_defaults(action=_check)
     return parser
 
 
@@ -251,6 +254,14 @@ def _report(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
     if overrides:
         raise InputError("A report is built from the directory alone, and takes no config fields.")
     print(f"Wrote {jaxaug.report(arguments.workdir)}.")
+
+
+def _check(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:
+    if overrides:
+        raise InputError("check tests the defaults, and takes no config fields.")
+    jaxaug.setup()
+    if not jaxaug.check():
+        raise RunError("The check failed. Please paste all of its output into a bug report.")
 
 
 def _preview(arguments: argparse.Namespace, overrides: dict[str, Any]) -> None:

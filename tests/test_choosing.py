@@ -1,6 +1,7 @@
 """Choosing a form or a placement by timing: the cache, tracing, hosts, and what it may change."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from jaxaug import policies
 from jaxaug.config import fields
 from jaxaug.devices import choosing, hardware
 from jaxaug.ops import forms
+from jaxaug.rundir.directory import RunDirectory
 from jaxaug.search.rounds import RoundRunner
 from jaxaug.training.job import Job
 
@@ -71,6 +73,18 @@ def test_a_later_process_keeps_the_choice_until_jax_changes(cache, trials, monke
     assert len(trials.prepared) == 2
     monkeypatch.setattr(jax, "__version__", "9.9")
     assert trials.choose(usual=1, other=2) == "usual"
+
+
+def test_a_resumed_run_keeps_its_choice_whatever_the_cache_now_says(cache, trials, tmp_path):
+    config = fields.check(quick_config("none"))
+    with Job(config, RunDirectory(tmp_path / "run")).claimed():
+        assert trials.choose(usual=2, other=1) == "other"
+    shutil.rmtree(cache)
+    choosing._chosen.clear()
+    assert trials.choose(usual=1, other=2) == "usual"
+    with Job(config, RunDirectory(tmp_path / "run")).claimed():
+        assert trials.choose(usual=1, other=2) == "other"
+    assert len(trials.prepared) == 4
 
 
 @pytest.mark.parametrize("damage", [b"", b"\xff{", b"[]", b'{"choice": []}', b'{"choice": "gone"}'])

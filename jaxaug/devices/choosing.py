@@ -6,7 +6,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,11 +19,14 @@ from jaxaug import files
 Name = TypeVar("Name", bound=str)
 Work = Callable[[], Any]
 """Starts some compiled work, and returns its arrays."""
+Record = dict[str, Any]
+"""A question and what it was asked on, the `choice`, and each trial's `seconds`."""
 
 _LEAST_GAIN = 0.05  # Over the usual way. Less may be noise, and would differ from day to day.
 _TURNS, _TURN_SECONDS = 3, 0.02
 _AGREEING_MILLISECONDS = 60_000
-_chosen: dict[Path, tuple[str, str]] = {}
+_chosen: dict[Path, Record] = {}
+_runs: list[Path] = []
 
 
 def may_time() -> bool:
@@ -46,26 +49,35 @@ def fastest(question: str, trials: Mapping[Name, Callable[[], Work]], usual: Nam
         return usual
     question = f"{question}: {' or '.join(trials)}"
     device = jax.local_devices()[0]
-    about = {"question": question, "device": device.device_kind, "jax": jax.__version__}
+    about: Record = {"question": question, "device": device.device_kind, "jax": jax.__version__}
     about |= {"backend": device.client.platform_version, "jaxaug": jaxaug.__version__}
-    path = files.cache_dir() / "choices" / f"{_digest(about)}.json"
-    if path not in _chosen:
-        stored, times = _stored(path, trials), {}
-        if stored is None:
-            # What JAX is tracing, and the mesh that it is in, are the calling thread's alone.
-            with futures.ThreadPoolExecutor(1) as thread:
-                times = thread.submit(_timed, trials).result()
-        choice = _agreed(question, stored or _best(times, usual))
-        if choice != stored and (stored or times):
+    cached = files.cache_dir() / "choices" / f"{_digest(about)}.json"
+    in_runs = [folder / cached.name for folder in _runs]
+    stored = {path: _stored(path, trials) for path in (*in_runs, cached)}
+    earlier = [*map(stored.get, in_runs), _chosen.get(cached), stored[cached]]
+    record = about | (next(filter(None, earlier), None) or _by_timing(trials, usual))
+    record["choice"] = _agreed(question, record["choice"])
+    _chosen[cached] = record
+    for path in stored:
+        if record.get("seconds") and stored[path] != record:
             with contextlib.suppress(OSError):
-                files.write_text(path, json.dumps(about | {"choice": choice, "seconds": times}))
-        _chosen[path] = question, choice
-    return next(name for name in trials if name == _chosen[path][1])
+                files.write_text(path, json.dumps(record))
+    return record["choice"]
+
+
+@contextlib.contextmanager
+def kept_in(folder: Path) -> Iterator[None]:
+    """Keeps choices in a run's folder too. They hold when it resumes, even if the cache is gone."""
+    _runs.append(folder)
+    try:
+        yield
+    finally:
+        _runs.remove(folder)
 
 
 def choices() -> dict[str, str]:
-    """Every question that this process has answered by a timing or from the cache."""
-    return dict(_chosen.values())
+    """Every question that this process has answered by a timing, now or earlier."""
+    return {record["question"]: record["choice"] for record in _chosen.values()}
 
 
 def seconds(work: Mapping[Name, Work], turn: float = _TURN_SECONDS) -> dict[Name, float]:
@@ -82,6 +94,13 @@ def seconds(work: Mapping[Name, Work], turn: float = _TURN_SECONDS) -> dict[Name
                 calls += 1
             least[name] = min(least[name], (time.perf_counter() - began) / calls)
     return least
+
+
+def _by_timing(trials: Mapping[Name, Callable[[], Work]], usual: str) -> Record:
+    # What JAX is tracing, and the mesh that it is in, are the calling thread's alone.
+    with futures.ThreadPoolExecutor(1) as thread:
+        times = thread.submit(_timed, trials).result()
+    return {"choice": _best(times, usual), "seconds": times}
 
 
 def _timed(trials: Mapping[Name, Callable[[], Work]]) -> dict[str, float]:
@@ -104,10 +123,10 @@ def _best(times: dict[str, float], usual: str) -> str:
     return min(handicapped, key=handicapped.__getitem__, default=usual)
 
 
-def _stored(path: Path, names: Mapping[Name, Any]) -> str | None:
+def _stored(path: Path, names: Mapping[Name, Any]) -> Record | None:
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        if (choice := json.loads(path.read_bytes())["choice"]) in names:
-            return choice
+        if (record := json.loads(path.read_bytes()))["choice"] in names:
+            return record
     return None
 
 

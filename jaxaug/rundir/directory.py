@@ -74,6 +74,7 @@ class RunDirectory:
         self.digests = self.path / "digests.npy"
         self.scorecard = self.path / "scorecard.json"
         self.report = self.path / "report.html"
+        self.choices = self.path / "choices"
         self.failure = self.path / "failure.txt"  # Only a sweep writes it, in its own folders.
 
     def locked(self) -> contextlib.AbstractContextManager[None]:

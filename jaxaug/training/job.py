@@ -18,7 +18,7 @@ from jaxaug.config.settings import Settings
 from jaxaug.config.task import Reading, Statistics, channel_statistics, load_data, make_task
 from jaxaug.data import Dataset
 from jaxaug.data.sources import kind_of
-from jaxaug.devices import cluster, hardware
+from jaxaug.devices import choosing, cluster, hardware
 from jaxaug.errors import InputError
 from jaxaug.policies import Policy, Schedule
 from jaxaug.rundir.directory import RunDirectory
@@ -129,7 +129,8 @@ class Job:
                 }
                 self.directory.store_config(self._record | shape | _environment())
             cluster.wait_for_all()
-            yield
+            with choosing.kept_in(self.directory.choices):
+                yield
 
     def _task(self, policy: Policy | Schedule, final: bool) -> searches.Task:
         return make_task(self.settings, self.dataset, policy, self._statistics, final)

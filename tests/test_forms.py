@@ -12,7 +12,7 @@ from support import varied_images
 import jaxaug
 from jaxaug import augment, policies
 from jaxaug._xla import one_hot
-from jaxaug.ops import executor
+from jaxaug.ops import executor, forms
 from jaxaug.policies import Step
 
 KEY = jax.random.key(0)
@@ -48,6 +48,14 @@ def test_a_large_warp_gathers_whole_pixels_and_a_smooth_one_none():
     assert indexed("dense", 64, policies.rand_augment(1, sampling="bilinear")) == (0, 1)
 
 
+@pytest.mark.slow
+def test_the_dense_form_takes_a_large_batch_in_bounded_memory():
+    policy = policies.from_choices([[Step("rotate", 30)], [Step("equalize")]])
+    images = jax.ShapeDtypeStruct((1 << 17, 32, 32, 3), jnp.uint8)
+    program = jax.jit(lambda images: augment(KEY, images, policy, form="dense")).lower(images)
+    assert program.compile().memory_analysis().temp_size_in_bytes < 10 * images.size
+
+
 @pytest.mark.parametrize(
     ("shape", "sampling"),
     [
@@ -56,7 +64,9 @@ def test_a_large_warp_gathers_whole_pixels_and_a_smooth_one_none():
     ],
     ids=str,
 )
-def test_the_dense_form_gives_the_same_pixels(shape, sampling):
+def test_the_dense_form_gives_the_same_pixels(shape, sampling, monkeypatch):
+    if sampling == "bilinear":  # In pieces of 16, and a remainder.
+        monkeypatch.setattr(forms, "MOST_PIXELS_AT_ONCE", 1024)
     steps = [Step("rotate", (5, 80)), Step("equalize"), Step("solarize", (0, 256))]
     policy = policies.from_choices([[step] for step in steps], sampling=sampling)
     images = varied_images(np.random.default_rng(0), 60, shape)

@@ -84,7 +84,7 @@ def _in_form(form: Form | None, ops: tuple[Op, ...], sampling: Sampling, jobs: _
     form = form or forms.choose(_for_trial, ops, sampling, jobs.image.shape)
     if form == "looped":
         return _looped(ops, sampling, jobs)
-    return _batched(ops, sampling, forms.indexing(form, *jobs.image.shape[1:3]), jobs)
+    return _batched(form, ops, sampling, jobs)
 
 
 def _for_trial(
@@ -134,7 +134,10 @@ def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
     return jax.lax.map(lambda args: run_job(*args), (jobs, branches, matrices))
 
 
-def _batched(ops: tuple[Op, ...], sampling: Sampling, indexing: Indexing, jobs: _Job) -> Array:
+def _batched(form: Form, ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+    batch, height, width, _ = jobs.image.shape
+    indexing, piece = forms.indexing(form, height, width), forms.dense_piece(height, width)
+
     def run_job(job: _Job) -> Array:
         def run_slot(image: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, None]:
             op, value, seed = slot
@@ -143,7 +146,9 @@ def _batched(ops: tuple[Op, ...], sampling: Sampling, indexing: Indexing, jobs: 
 
         return jax.lax.scan(run_slot, job.image, (job.op, job.value, job.seed), unroll=2)[0]
 
-    return jax.vmap(run_job)(jobs)
+    if form == "batched" or batch <= piece:
+        return jax.vmap(run_job)(jobs)
+    return jax.lax.map(run_job, jobs, batch_size=piece)
 
 
 def _without_branching(

@@ -22,7 +22,8 @@ Run = Callable[[Form, tuple[Op, ...], Sampling, Array, Array, Array], Array]
 
 MOST_DENSE_PIXELS = 64 * 64  # A warp by products costs the square of an image's pixels.
 LEAST_TIMED_PIXELS = 1 << 15  # Of a batch. A smaller one takes about as long as calling it.
-_MOST_TRIAL_PIXELS, _MOST_TRIAL_SIDE = 1 << 21, 512
+MOST_PIXELS_AT_ONCE = 1 << 21  # One-hot rows may take hundreds of bytes for each.
+_MOST_TRIAL_SIDE = 512
 _TRIAL_SLOTS = 8  # Enough work to outweigh the call.
 _TRIAL_SHARE = 1 / 12  # Of the draws, for each op: about what it has in the published spaces.
 
@@ -39,6 +40,11 @@ def indexing(form: Form, height: int, width: int) -> Indexing:
     if form == "dense" and height * width <= MOST_DENSE_PIXELS:
         return BY_PRODUCTS
     return BY_PRODUCTS._replace(read=DIRECT.read)
+
+
+def dense_piece(height: int, width: int) -> int:
+    """The most images that a dense form takes at once: a power of two, as batches mostly are."""
+    return max(1, MOST_PIXELS_AT_ONCE // _rounded_up(height * width))
 
 
 def choose(run: Run, ops: tuple[Op, ...], sampling: Sampling, shape: tuple[int, ...]) -> Form:
@@ -62,7 +68,7 @@ def choose(run: Run, ops: tuple[Op, ...], sampling: Sampling, shape: tuple[int, 
     table = "equalize" if REGISTRY["equalize"] in ops else "solarize"
     names = ["rotate"] * warps + [table] * tones
     side = min(_rounded_up(math.sqrt(height * width)), _MOST_TRIAL_SIDE)
-    size = (min(_rounded_up(batch), _MOST_TRIAL_PIXELS // side**2), side, side, channels)
+    size = (min(_rounded_up(batch), dense_piece(side, side)), side, side, channels)
     sampling = sampling if warps else "nearest"
     trials = {form: functools.partial(_trial, run, form, names, sampling, size) for form in forms}
     return choosing.fastest(f"form of {'+'.join(names)}, {sampling}, at {size}", trials, usual)

@@ -10,6 +10,7 @@ import types
 from pathlib import Path
 
 import nbclient
+import packaging.version  # noqa: F401  The install cell imports it while `sys.path` is staged.
 import pytest
 from notebooks import CUDA_LIBRARIES, GPU, LAST_WORDS, NOTEBOOKS, read, stage
 from PIL import Image
@@ -40,6 +41,15 @@ def test_a_notebook_runs_on_one_device_with_public_names_only(name, tmp_path, mo
 
 def test_every_notebook_has_the_same_install_cell():
     assert len({read(name).cells[0].source for name in NOTEBOOKS}) == 1
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_every_notebook_offers_the_check_after_installing(name, monkeypatch):
+    calls, cell = [], read(name).cells[1].source
+    monkeypatch.setattr(jaxaug, "check", lambda: calls.append(name))
+    for source in (cell, cell.replace("CHECK = False", "CHECK = True")):
+        exec(source, {})
+    assert calls == [name]
 
 
 class Runtime:

@@ -1,1 +1,1 @@
-"""`jaxaug check`: is this device right, and how fast is it? `command.py` runs the parts in order."""
+"""`jaxaug check`: is this device right, and how fast is it? `command.py` runs the parts."""

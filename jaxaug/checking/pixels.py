@@ -1,4 +1,4 @@
-"""Compares the ops, as this device computes them, with Pillow's. docs/policies.md has the limits."""
+"""Compares this device's ops with Pillow's, within the limits in docs/policies.md."""
 
 import functools
 import random

@@ -34,12 +34,14 @@ def check() -> Iterator[Finding]:
     model, images = plain.settings.model, plain.search.images_trained(1)
     what = f"{model.name} of width {model.width} in {model.dtype}, batch {plain.task.batch_size}"
 
-    seconds = _timed({"round": _round(plain), "augmenting": _augmenting(plain)})
+    alone = _round(plain)
+    seconds = _timed({"round": alone, "augmenting": _augmenting(plain)})
     yield Finding("Speed", f"{images / seconds['round']:,.0f} images/s at 32 px: {what}")
     share = seconds["augmenting"] / seconds["round"]
     yield Finding("Augmentation", f"{share:.1%} of a step: crop, flip, two ops and Cutout")
 
-    each = _timed({"round": _round(ohl)})["round"]
+    seconds = _timed({"round": alone, "ohl": _round(ohl)})
+    each = seconds["ohl"]
     yield Finding(
         f"OHL, N = {REPLICAS}",
         f"{REPLICAS * images / each:,.0f} images/s, {each / seconds['round']:.1f} times the time "

@@ -1,4 +1,4 @@
-"""Seeded property tests of both executor forms against Pillow, over sizes, channels and values."""
+"""Seeded property tests of two executor forms against Pillow, over sizes, channels and values."""
 
 import functools
 import platform
@@ -13,6 +13,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from support import PHOTOS, varied_images
 
 import jaxaug
+from jaxaug.devices import hardware
 from jaxaug.ops import executor, kinds
 from jaxaug.pillow.ops import OPS, Context
 
@@ -109,7 +110,8 @@ def fill_for(shape):
 shapes = pytest.mark.parametrize(
     "shape", [(32, 32, 3), (37, 53, 3), (28, 28, 1), (2, 5, 3), (150, 224, 3)], ids=str
 )
-forms = pytest.mark.parametrize("form", ["looped", "batched"])
+FORMS = ("batched", "dense") if hardware.on_accelerator() else ("looped", "batched")
+forms = pytest.mark.parametrize("form", FORMS)
 
 
 @shapes
@@ -166,9 +168,9 @@ def test_the_pillow_transform_has_the_same_ops(shape, form):
 
 @shapes
 def test_both_forms_give_the_same_pixels(shape):
-    looped, batched = (outcome(shape, form, "nearest", ALL) for form in ("looped", "batched"))
+    first, second = (outcome(shape, form, "nearest", ALL) for form in FORMS)
     for op in ALL:
-        gap = np.abs(looped[op][2].astype(int) - batched[op][2])
+        gap = np.abs(first[op][2].astype(int) - second[op][2])
         assert gap.max() <= (op in NOT_IN_PILLOW), op
 
 

@@ -4,13 +4,16 @@ import re
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import FEW_OPS, ROOT
 
 from jaxaug import cli, process
 from jaxaug.checking import command, machine, pixels, precision, speed
 from jaxaug.checking.findings import Finding
 from jaxaug.devices import choosing
 from jaxaug.ops import forms
+
+ONE_LAYER = {"model.name": f"{ROOT}/tests/nets.py:OwnLinen", "model.width": None}
+ONE_LAYER |= {"runtime.placement": "sequence"}
 
 
 @pytest.fixture
@@ -76,6 +79,7 @@ def test_a_precision_must_learn_and_keep_up_with_float32(reached, reference, rig
 @pytest.mark.slow
 def test_the_precision_that_a_run_would_take_is_trained_beside_float32(check, monkeypatch):
     own = {"model.dtype": "bfloat16", "model.width": 8, "train.epochs": 4}
+    own |= {"runtime.placement": "sequence"}
     monkeypatch.setattr(precision, "_FIELDS", precision._FIELDS | own)
     status, out = check(Training=precision.check)
     assert status == 0, out
@@ -84,7 +88,7 @@ def test_the_precision_that_a_run_would_take_is_trained_beside_float32(check, mo
 
 @pytest.mark.slow
 def test_a_training_that_diverges_fails(check, monkeypatch):
-    own = {"model.name": "small", "model.width": 4, "train.epochs": 1, "train.learning_rate": 1e30}
+    own = ONE_LAYER | {"train.epochs": 1, "train.learning_rate": 1e30}
     monkeypatch.setattr(precision, "_FIELDS", precision._FIELDS | own)
     status, out = check(Training=precision.check)
     assert status == 1
@@ -97,9 +101,11 @@ def test_the_speeds_follow_from_the_seconds_of_real_rounds(monkeypatch):
         assert all(call() is not None for call in work.values())
         return {name: {"round": 0.01, "augmenting": 0.001, "ohl": 0.05}[name] for name in work}
 
-    job_for = speed.job_for
-    small = {"model.name": f"{ROOT}/tests/nets.py:OwnLinen", "runtime.placement": "sequence"}
-    monkeypatch.setattr(speed, "job_for", lambda search, own: job_for(search, own | small))
+    def small_job(search, own, job_for=speed.job_for):
+        few_ops = FEW_OPS if search == "ohl" else {"policy.space": "two_ops"}
+        return job_for(search, own | ONE_LAYER | few_ops)
+
+    monkeypatch.setattr(speed, "job_for", small_job)
     monkeypatch.setattr(speed, "ON_A_CPU", (10, 2))
     monkeypatch.setattr(speed, "_timed", timed)
     plain, share, ohl = (finding.text for finding in speed.check())

@@ -27,7 +27,7 @@ HERE = Path(__file__).resolve().parent
 MOST_MINUTES = {"check": 4, "ops": 4, "pytorch": 8, "time_to_94": 6, "accuracy": math.inf}
 """In order. What a step leaves of its time goes to the last."""
 _MINUTES_TO_STOP = 1  # For accuracy.py to save its round and print its table.
-_TINY = ("data.source=digits", "model.name=small", "model.width=4", "train.epochs=1")
+_TINY = ["data.source=digits", "model.name=small", "model.width=4", "train.epochs=1"]
 
 
 class Outcome(NamedTuple):
@@ -52,7 +52,10 @@ def command(step: str, options: argparse.Namespace, minutes: float) -> list[obje
             [HERE / "time_to_accuracy.py", f"--data={options.data}", "--record"],
             ["--rehearse"],
         ),
-        "accuracy": ([HERE / "accuracy.py", runs, training, *folder], ["--set", *_TINY]),
+        "accuracy": (
+            [HERE / "accuracy.py", runs, training, *folder, "--set", "runtime.progress=false"],
+            _TINY,
+        ),
     }[step]
     return [*words, *rehearsing * options.rehearse]
 

@@ -99,14 +99,14 @@ def test_a_training_that_diverges_fails(check, monkeypatch):
 def test_the_speeds_follow_from_the_seconds_of_real_rounds(monkeypatch):
     def timed(work):
         assert all(call() is not None for call in work.values())
-        return {name: {"round": 0.01, "augmenting": 0.001, "ohl": 0.05}[name] for name in work}
+        return {name: {"round": 0.02, "augmenting": 0.002, "ohl": 0.05}[name] for name in work}
 
-    def small_job(search, own, job_for=speed.job_for):
+    def small_job(search, batch, steps, own, job_for=speed.job_for):
         few_ops = FEW_OPS if search == "ohl" else {"policy.space": "two_ops"}
-        return job_for(search, own | ONE_LAYER | few_ops)
+        return job_for(search, batch, steps, own | ONE_LAYER | few_ops)
 
     monkeypatch.setattr(speed, "job_for", small_job)
-    monkeypatch.setattr(speed, "ON_A_CPU", (10, 2))
+    monkeypatch.setattr(speed, "ON_A_CPU", (10, 4, 2))
     monkeypatch.setattr(speed, "_timed", timed)
     plain, share, ohl = (finding.text for finding in speed.check())
     assert plain.startswith("2,000 images/s")

@@ -22,43 +22,39 @@ from jaxaug.search.population import Population
 from jaxaug.training.job import Job
 
 REPLICAS = 8
-ON_A_CPU, ON_AN_ACCELERATOR = (128, 2), (1024, 16)
-"""The batch, and the steps of a round."""
+ON_A_CPU, ON_AN_ACCELERATOR = (128, 8, 2), (1024, 16, 16)
+"""The batch, and the steps of a plain round and of OHL's: enough to outweigh starting one."""
 _EPOCH = 45_000  # CIFAR-10's training images, less the ninth as many that score the replicas.
 _TURN_SECONDS = 0.2
 
 
 def check() -> Iterator[Finding]:
-    plain = job_for("none", {"policy.name": "uniform"})
-    ohl = job_for("ohl", {"search.num_replicas": REPLICAS, "search.space": "ohl"})
-    model, images = plain.settings.model, plain.search.images_trained(1)
-    what = f"{model.name} of width {model.width} in {model.dtype}, batch {plain.task.batch_size}"
-
-    alone = _round(plain)
-    seconds = _timed({"round": alone, "augmenting": _augmenting(plain)})
-    yield Finding("Speed", f"{images / seconds['round']:,.0f} images/s at 32 px: {what}")
-    share = seconds["augmenting"] / seconds["round"]
+    batch, steps, ohl_steps = ON_AN_ACCELERATOR if hardware.on_accelerator() else ON_A_CPU
+    plain = job_for("none", batch, steps, {"policy.name": "uniform"})
+    model = plain.settings.model
+    what = f"{model.name} of width {model.width} in {model.dtype}, batch {batch}"
+    seconds = _timed({"round": _round(plain), "augmenting": _augmenting(plain)})
+    rate, share = batch * steps / seconds["round"], seconds["augmenting"] / seconds["round"]
+    yield Finding("Speed", f"{rate:,.0f} images/s at 32 px: {what}")
     yield Finding("Augmentation", f"{share:.1%} of a step: crop, flip, two ops and Cutout")
 
-    seconds = _timed({"round": alone, "ohl": _round(ohl)})
-    each = seconds["ohl"]
+    ohl = job_for("ohl", batch, ohl_steps, {"search.num_replicas": REPLICAS, "search.space": "ohl"})
+    of_each = batch * ohl_steps / _timed({"ohl": _round(ohl)})["ohl"]
     yield Finding(
         f"OHL, N = {REPLICAS}",
-        f"{REPLICAS * images / each:,.0f} images/s, {each / seconds['round']:.1f} times the time "
-        f"of plain training: {each * _EPOCH / images:,.1f} s for an epoch of CIFAR-10",
+        f"{REPLICAS * of_each:,.0f} images/s, {rate / of_each:.1f} times the time of plain "
+        f"training: {_EPOCH / of_each:,.1f} s for an epoch of CIFAR-10",
     )
 
 
-def job_for(search: str, own: dict[str, Any]) -> Job:
+def job_for(search: str, batch: int, steps: int, own: dict[str, Any]) -> Job:
     """A job whose round is one epoch. The labels mean nothing."""
-    batch, steps = ON_AN_ACCELERATOR if hardware.on_accelerator() else ON_A_CPU
     config = jaxaug.make_config(_dataset(batch * steps), search=search)
     recipe = {"data.pad": 4, "data.flip": True, "data.cutout": 16, "runtime.progress": False}
     recipe |= {"train.batch_size": batch, "train.steps_per_round": steps}
     return Job(fields.check(fields.overridden(config, recipe | own)), None)
 
 
-@functools.lru_cache(1)
 def _dataset(train: int) -> jaxaug.data.Dataset:
     ends = np.cumsum([train, max(10, train // 9), 10])
     images, labels = photographs(ends[-1], 32), np.arange(ends[-1]) % 10

@@ -35,7 +35,7 @@ _WITHIN_A_LEVEL = dict.fromkeys(("color", "contrast", "brightness", "sharpness")
 _WITHIN_A_LEVEL |= {"autocontrast": _NO_VALUE, "sample_pairing": (0, 1)}
 _IN_FLOATS = {"hue": (-180, 180), "gamma": (0.3, 3), "blur": (0.3, 3)}
 """These may round otherwise in each form, within the same level of Pillow."""
-_RANGES: dict[str, Any] = {**_WARPS, **_IDENTICAL, **_WITHIN_A_LEVEL, **_IN_FLOATS}
+_RANGES: dict[str, tuple[float, float]] = {**_WARPS, **_IDENTICAL, **_WITHIN_A_LEVEL, **_IN_FLOATS}
 
 
 def check() -> Iterator[Finding]:

@@ -55,7 +55,8 @@ def fastest(question: str, trials: Mapping[Name, Callable[[], Work]], usual: Nam
     in_runs = [folder / cached.name for folder in _runs]
     stored = {path: _stored(path, trials) for path in (*in_runs, cached)}
     earlier = [*map(stored.get, in_runs), _chosen.get(cached), stored[cached]]
-    record = about | (next(filter(None, earlier), None) or _by_timing(trials, usual))
+    known = [record for record in earlier if record]
+    record = about | (known[0] if known else _by_timing(trials, usual))
     record["choice"] = _agreed(question, record["choice"])
     _chosen[cached] = record
     for path in stored:

@@ -33,14 +33,16 @@ class Data(Record, frozen=True):
     image_size: Annotated[int, msgspec.Meta(ge=1, le=2048)] | None = None
     resized_crop: bool | None = None
     pad: Pixels | None = None
+    border: Literal["black", "reflect"] = "black"
     flip: bool | None = None
+    alternate_flips: bool = False
     cutout: Pixels | None = None
 
 
 class Model(Record, frozen=True):
     name: str | None = None
     width: Annotated[int, msgspec.Meta(ge=1, le=65_536)] | None = None
-    dtype: Literal["float32", "bfloat16"] | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
     pretrained: str | None = None
 
 
@@ -117,7 +119,7 @@ class Runtime(Record, frozen=True):
     placement: PlacementName = "auto"
     stream: bool = False
     remat: bool = False
-    checkpoint_seconds: NonNegative = 30.0
+    checkpoint_seconds: NonNegative | None = None
     progress: bool = True
     report: bool = True
     compilation_cache: bool = True

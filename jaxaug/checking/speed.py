@@ -93,7 +93,7 @@ def _inputs(population: Population, policy: Policy, chunk: Chunk) -> Array:
             plan, _ = population.plan(policy, replica, step, chunk.batch_shape)
             images = gather(chunk.images, by_batch(chunk.batches[step]))
             key = jax.random.fold_in(population.key, step)
-            return population.learner.preprocess.for_training(key, images, plan)
+            return population.learner.preprocess.for_training(key, images, plan, step)
 
         return jax.lax.map(of_step, jnp.arange(len(chunk.batches)))
 

@@ -78,12 +78,12 @@ def test_a_precision_must_learn_and_keep_up_with_float32(reached, reference, rig
 
 @pytest.mark.slow
 def test_the_precision_that_a_run_would_take_is_trained_beside_float32(check, monkeypatch):
-    own = {"model.dtype": "bfloat16", "model.width": 8, "train.epochs": 4}
+    own = {"model.dtype": "float16", "model.width": 8, "train.epochs": 4}
     own |= {"runtime.placement": "sequence"}
     monkeypatch.setattr(precision, "_FIELDS", precision._FIELDS | own)
     status, out = check(Training=precision.check)
     assert status == 0, out
-    assert re.findall(r"ok +Training +(\w+) reaches", out) == ["float32", "bfloat16"]
+    assert re.findall(r"ok +Training +(\w+) reaches", out) == ["float32", "float16"]
 
 
 @pytest.mark.slow

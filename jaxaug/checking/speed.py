@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array
 
 import jaxaug
-from jaxaug._xla import gather
 from jaxaug.checking.findings import Finding
 from jaxaug.checking.samples import photographs
 from jaxaug.config import fields
 from jaxaug.data.feed import Chunk
+from jaxaug.data.shares import gather
 from jaxaug.devices import choosing, hardware
 from jaxaug.devices.replicas import by_batch
 from jaxaug.policies import Policy

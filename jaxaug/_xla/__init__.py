@@ -4,7 +4,7 @@
 JAX, which gives the same results within rounding, and on a CPU trains many times more slowly.
 """
 
-from jaxaug._xla.arrays import barrier, from_stored, gather, rank, sums_before
+from jaxaug._xla.arrays import barrier, from_stored, gather, paste, rank, sums_before
 from jaxaug._xla.batch_norm import normalize_batch
 from jaxaug._xla.convolutions import with_fast_convolutions
 from jaxaug._xla.pooling import max_pool
@@ -15,6 +15,7 @@ __all__ = [
     "gather",
     "max_pool",
     "normalize_batch",
+    "paste",
     "rank",
     "sums_before",
     "with_fast_convolutions",

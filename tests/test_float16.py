@@ -88,12 +88,14 @@ def test_a_replica_that_no_factor_can_help_diverges(stepping):
     assert not np.isfinite(loss)
 
 
-def test_the_factor_doubles_after_a_calm_spell(stepping):
-    step, state, _ = stepping
-    calm = state.scale._replace(calm=jnp.int32(loss_scale.CALM_STEPS - 2))
-    once, _ = step(state._replace(scale=calm), 1.0)
-    twice, _ = step(once, 1.0)
-    assert twice.scale.factor == 2 * once.scale.factor == 2 * loss_scale.FIRST_FACTOR
+def test_the_factor_rises_quickly_until_the_first_overflow_and_slowly_after():
+    def step(scale, gradient):
+        scale, skips, _ = scale.after(jnp.float32(1), (gradient * scale.factor).astype(jnp.float16))
+        return scale, (scale.factor, skips)
+
+    _, (factors, skips) = jax.lax.scan(step, LossScale.first(), np.full(1200, 20, np.float32))
+    assert np.flatnonzero(skips).tolist() == [48, 549, 1050]
+    assert np.unique(factors[39:]).tolist() == [2048, 4096]
 
 
 def test_a_derivative_that_overflows_is_tried_again_with_a_smaller_factor():
@@ -136,8 +138,8 @@ def test_scaling_keeps_a_gradient_that_is_too_small_for_float16():
         return lambda state: flat(step(state)), learner.init(KEY)
 
     (wide, first), (narrow, scaled) = stepper("float32"), stepper("float16")
-    exact = wide(first)
-    errors = [np.linalg.norm(narrow(state) - exact) for state in (scaled, with_factor(scaled, 1))]
+    exact, states = wide(first), (with_factor(scaled, factor) for factor in (2**12, 1))
+    errors = [np.linalg.norm(narrow(state) - exact) for state in states]
     assert errors[0] < 0.02 * np.linalg.norm(exact) and errors[1] > 10 * errors[0]
 
 

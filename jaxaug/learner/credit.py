@@ -18,12 +18,13 @@ from jaxaug._xla import with_fast_convolutions
 from jaxaug.data.feed import Chunk
 from jaxaug.data.shares import gather
 from jaxaug.devices.replicas import by_batch
-from jaxaug.learner.loss_scale import FIRST_FACTOR, within_range
+from jaxaug.learner.loss_scale import within_range
 from jaxaug.models import Weights
 
 if TYPE_CHECKING:
     from jaxaug.learner.sgd import Learner
 
+_ERROR_FACTOR = 2.0**12
 _LENGTH = 4.0  # Of g, where it meets float16 weights. At 64, the default model's JVP overflows.
 
 
@@ -45,7 +46,7 @@ def validation_gradient(learner: Learner, weights: Weights, chunk: Chunk) -> Any
             return with_fast_convolutions(scaled, weights.params, by_batch(rows))
 
         narrow = learner.model.in_float16
-        own = within_range(gradient, total, FIRST_FACTOR) if narrow else gradient(1.0)
+        own = within_range(gradient, total, _ERROR_FACTOR) if narrow else gradient(1.0)
         return jax.tree.map(jnp.add, total, own), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, weights.params), chunk.batches)[0]

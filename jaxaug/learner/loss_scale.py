@@ -16,24 +16,27 @@ from jaxaug import trees
 
 T = TypeVar("T")
 
-FIRST_FACTOR = 2.0**12  # Low enough that a short run loses none of its first steps.
-MOST_FACTOR = 2.0**24
-CALM_STEPS = 500
+# The first gradients may be in the hundreds, and a short run cannot spare its first steps. So the
+# factor starts low, and rises quickly until the first overflow.
+FIRST_FACTOR, MOST_FACTOR = 2.0**6, 2.0**24
+FIRST_PATIENCE, PATIENCE = 8, 500
 _RETREAT, _TRIES = 16, 4
 
 
 class LossScale(NamedTuple):
-    """The factor of a replica's loss. An overflow halves it, and `CALM_STEPS` without double it."""
+    """The factor of a replica's loss. An overflow halves it; `patience` calm steps double it."""
 
     factor: Float[Array, ""]
     calm: Int[Array, ""]
     """The steps since the factor changed."""
+    patience: Int[Array, ""]
     loss: Float[Array, ""]
     """The last step's, which stands in for one that overflows."""
 
     @classmethod
     def first(cls) -> "LossScale":
-        return cls(jnp.float32(FIRST_FACTOR), jnp.int32(0), jnp.float32(jnp.inf))
+        factor, patience = jnp.float32(FIRST_FACTOR), jnp.int32(FIRST_PATIENCE)
+        return cls(factor, jnp.int32(0), patience, jnp.float32(jnp.inf))
 
     def after(
         self, loss: Float[Array, ""], results: Any
@@ -46,10 +49,11 @@ class LossScale(NamedTuple):
         fits = trees.all_finite((loss, results))
         reported = jnp.where(jnp.isfinite(loss), loss, self.loss)
         skips = ~fits & jnp.isfinite(reported) & (self.factor > 1)
-        grows = self.calm + 1 >= CALM_STEPS
+        grows = self.calm + 1 >= self.patience
         factor = jnp.clip(self.factor * jnp.where(fits, 1 + grows, 0.5), 1, MOST_FACTOR)
         calm = jnp.where(fits & ~grows, self.calm + 1, 0)
-        return LossScale(factor, calm, loss.astype(jnp.float32)), skips, reported
+        patience = jnp.where(fits, self.patience, PATIENCE)
+        return LossScale(factor, calm, patience, loss.astype(jnp.float32)), skips, reported
 
 
 def unscaled(tree: T, factor: Float[Array, ""]) -> T:

@@ -47,7 +47,7 @@ def measure(
     compiled = time.perf_counter()
     losses = np.asarray(program(state, images, labels)[1])
     rate = steps * len(images) / (time.perf_counter() - compiled)
-    flops = 3 * estimate.forward_pass(model, (32, 32, 3)).flops * rate / 1e9
+    flops = 3 * estimate.forward_pass(model, (32, 32, 3), 1).flops * rate / 1e9
     fall = f"{losses[0]:.2f} → {losses[-1]:.2f}"
     timing.row(
         name,

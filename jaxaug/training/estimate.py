@@ -14,17 +14,17 @@ from jax.extend import core
 from jaxaug import policies
 from jaxaug._xla.convolutions import winograd
 from jaxaug.devices import hardware
-from jaxaug.learner import Learner
+from jaxaug.learner import Learner, Optimization
 from jaxaug.models import Model
 from jaxaug.rundir.result import ITERATION
 from jaxaug.search import Workload
 from jaxaug.training.job import Job
 
 # A step's time is its arithmetic at a share of a matrix product's rate, plus its traffic in memory:
-# each layer's output is written or read about this many times over both passes.
+# each layer's output, and the whole training state, are written or read about so many times.
 _SHARE_OF_PEAK = 0.75
-_PASSES_OVER_ACTIVATIONS = 14
-_USUAL_BATCH = 128
+_PASSES_OVER_ACTIVATIONS, _PASSES_OVER_STATE = 14, 4
+_PASSES_OVER_STATE_ON_A_CPU = 16  # It also rearranges every filter, for each kind of convolution.
 _KEPT_COPIES = 3
 
 
@@ -89,28 +89,31 @@ def of_job(job: Job) -> Estimate:
 def _priced(workload: Workload, trained: int) -> Estimate:
     task, count = workload.task, workload.replicas
     model, shape = task.learner.model, task.train.images.shape[1:]
-    forward, dtype = forward_pass(model, shape), task.architecture.dtype
-    placement = task.place(count)
-    flops, bandwidth = _device_rates(dtype)
+    placement, state_bytes = task.place(count), _state_bytes(task.learner)
+    forward = forward_pass(model, shape, -(-task.part_size // placement.split))
+    flops, bandwidth = _device_rates(task.architecture.dtype)
+
+    def seconds_for(arithmetic: float, traffic: float) -> float:
+        return arithmetic / (_SHARE_OF_PEAK * flops) + traffic / bandwidth
+
     arithmetic = forward.flops - (0 if hardware.on_accelerator() else forward.saved)
-    each = (
-        3 * arithmetic / (_SHARE_OF_PEAK * flops)
-        + _PASSES_OVER_ACTIVATIONS * forward.bytes / bandwidth
+    passes = 1 if model.trained else 3  # A frozen backbone has no backward pass.
+    each_pass = seconds_for(arithmetic, _PASSES_OVER_ACTIVATIONS / 3 * forward.bytes)
+    over_state = _PASSES_OVER_STATE if hardware.on_accelerator() else _PASSES_OVER_STATE_ON_A_CPU
+    each_update = seconds_for(
+        _update_flops(model, task.learner.optimization), over_state * state_bytes
     )
+    # A replica's devices share its images, but each of them makes every update.
+    seconds = (passes * trained + workload.images_scored) * each_pass / placement.split
+    seconds += trained / task.batch_size * each_update
     in_turn = -(-count // placement.groups)
-    # The probes ran on one accelerator, or on all of a CPU's cores.
-    seconds = (trained + workload.images_scored / 3) * each
-    seconds *= (
-        in_turn
-        / count
-        / placement.split
-        * (1 if hardware.on_accelerator() else len(placement.devices))
-    )
+    # The rates are those of one accelerator, or of all of a CPU's cores.
+    seconds *= in_turn / count * (1 if hardware.on_accelerator() else len(placement.devices))
 
     pixels = (len(task.train) + len(task.val or ())) * math.prod(shape)
     at_once = in_turn if placement.vmapped else 1
     activations = _KEPT_COPIES * forward.bytes * task.part_size * at_once / placement.split
-    states = (2 * in_turn + 3) * _state_bytes(task.learner)
+    states = (2 * in_turn + 3) * state_bytes
     memory = states + activations + (0 if task.streams else pixels)
     return Estimate(trained, 0, workload.images_scored, seconds, int(memory))
 
@@ -123,18 +126,21 @@ class _Pass(NamedTuple):
 
 
 @functools.cache
-def forward_pass(model: Model, shape: tuple[int, ...]) -> _Pass:
-    """The arithmetic and the outputs of the convolutions and matrix products, for one image."""
+def forward_pass(model: Model, shape: tuple[int, ...], batch: int) -> _Pass:
+    """The arithmetic and the outputs of the convolutions and matrix products, for one image.
+
+    In a small `batch`, Winograd's method spares less.
+    """
     weights = model.shapes()
     images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
-    layers = list(_layers(jax.make_jaxpr(model.apply)(weights, images, None).jaxpr))
+    layers = list(_layers(jax.make_jaxpr(model.apply)(weights, images, None).jaxpr, batch))
     return _Pass(*(sum(layer[field] for layer in layers) / 2 for field in range(3)))
 
 
-def _layers(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[_Pass]:
+def _layers(jaxpr: core.Jaxpr, batch: int, times: int = 1) -> Iterator[_Pass]:
     for equation in jaxpr.eqns:
         for inner in core.jaxprs_in_params(equation.params):
-            yield from _layers(inner, times * equation.params.get("length", 1))
+            yield from _layers(inner, batch, times * equation.params.get("length", 1))
         if (name := equation.primitive.name) in ("conv_general_dilated", "dot_general"):
             kernel: Any = equation.invars[1].aval
             output: Any = equation.outvars[0].aval
@@ -144,8 +150,20 @@ def _layers(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[_Pass]:
             size = times * output.size
             flops, cost = 2 * terms * size, 1.0
             if kernel.shape[:-2] == (3, 3) and equation.params.get("window_strides") == (1, 1):
-                cost = min(1, winograd.cost(kernel.shape[2], (_USUAL_BATCH, *output.shape[1:])))
+                cost = min(1, winograd.cost(kernel.shape[2], (batch, *output.shape[1:])))
             yield _Pass(flops, size * output.dtype.itemsize, (1 - cost) * flops)
+
+
+@functools.cache
+def _update_flops(model: Model, optimization: Optimization) -> float:
+    """The optimiser's matrix products, such as Muon's."""
+
+    def update(params: Any) -> Any:
+        optimizer = optimization.optimizer(jnp.int32(0))
+        return optimizer.update(params, optimizer.init(params), params, value=1.0)
+
+    traced = jax.make_jaxpr(update)(model.shapes().params)
+    return sum(layer.flops for layer in _layers(traced.jaxpr, 1))
 
 
 def _state_bytes(learner: Learner) -> int:

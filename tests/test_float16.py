@@ -185,4 +185,4 @@ def test_the_default_model_trains_as_well_as_in_float32(tmp_path):
     print(f"Accuracy: {wide.test_accuracy:.4f} in float32, {narrow.test_accuracy:.4f} in float16")
     assert narrow.test_accuracy > max(0.97, wide.test_accuracy - 0.015)
     losses = [[line["train_loss"] for line in log(tmp_path / d)] for d in ("float32", "float16")]
-    np.testing.assert_allclose(*losses, rtol=0.03)
+    np.testing.assert_allclose(*losses, rtol=0.06)

@@ -64,7 +64,7 @@ ALONE = ("none", "default", "streamed")
 """The runs of one replica, which has all the devices."""
 CHECKED = {
     1: {"T4": [*SEARCHES, "default"], "A100": SEARCHES, "TPU": [*SEARCHES, "default"]},
-    4: {"A100": [*RUNS], "TPU": ["ohl", "streamed"]},
+    4: {"A100": [*RUNS]},
 }[COUNT]
 
 

@@ -43,11 +43,11 @@ class Point(NamedTuple):
 
 # Both were chosen on the last 5,000 training images. On a CPU the peer is fastest eager, and with
 # the first layer's bias left untrained.
-OURS = [Size((32,), 2), Size((32,), 4), Size((48,), 5, pad=2), Size((64,), 7, 512, 2)]
+OURS = [Size((32,), 2), Size((32,), 4), Size((48,), 4.5, pad=2), Size((64,), 6.5, pad=2)]
 THEIRS = [
-    Size((24, 64, 64), 2.6, rate=0.16),
-    Size((32, 96, 96), 4, rate=0.13),
-    Size((48, 168, 168), 5, 512, 2, 0.16),
+    Size((24, 64, 64), 2.4, rate=0.13),
+    Size((32, 96, 96), 4, rate=0.11),
+    Size((48, 168, 168), 5, 512, 2, 0.14),
 ]
 RECORD = Size((64, 256, 256), 8, 2000, 2, 0.24)
 

@@ -27,6 +27,8 @@ CASES = {
     "grouped": ((6, 8, 8, 6), (3, 3, 2, 12), {"feature_group_count": 3}),
     "depthwise": ((6, 8, 8, 6), (3, 3, 1, 6), {"feature_group_count": 6, "window_strides": (2, 2)}),
     "tiny": ((6, 2, 2, 4), (3, 3, 4, 5), {}),
+    "tiny, one row": ((6, 1, 2, 4), (3, 3, 4, 5), {}),
+    "tiny, lopsided": ((6, 2, 2, 4), (3, 3, 4, 5), {"padding": [(3, -1), (0, 1)]}),
     "many blocks": ((12, 64, 64, 8), (3, 3, 8, 8), {}),
     "channels first": ((6, 4, 9, 8), (5, 4, 3, 3), {"dimension_numbers": ("NCHW", "OIHW", "NCHW")}),
     "Winograd": ((12, 32, 32, 48), (3, 3, 48, 32), {}),

@@ -22,6 +22,7 @@ _STATISTICS_MOMENTUM = 0.75  # The weights move fast, and the running statistics
 _VARIANCE_FLOOR = 5e-4  # Keeps the whitening from blowing up directions that hold only noise.
 _MOST_DIRECTIONS = 24  # Of a patch of `FastNet`. Each makes two channels, one for either sign.
 _LAST_SIDE = 7
+_SHALLOW_WIDTH = 32
 
 
 class FastNet(nnx.Module):
@@ -63,8 +64,9 @@ class LeanNet(nnx.Module):
     """`FastNet` for a CPU, where passing over the largest activations costs more than arithmetic.
 
     The first stage is one linear filter of the whitened patches. The two are multiplied together
-    before they meet the image, so that only a pooling is left to do at its full size. The second
-    layer of each later stage adds to its input. The widths are 1, 2 and then 4 times `width`.
+    before they meet the image, so that only a pooling is left to do at its full size. Each stage's
+    second layer adds to its input; up to a `width` of 32, the first stage has none. The stages'
+    widths are 1, 2 and then 4 times `width`.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class LeanNet(nnx.Module):
         filters = jax.random.normal(rngs.params(), (size * width,)) / math.sqrt(size)
         self.filters = nnx.Param(filters.reshape(1, 1, size, width))  # Four axes, as Muon's have.
         self.stem = _Activation(width, first)
+        self.second = _Layer(make, width, width, False) if width > _SHALLOW_WIDTH else None
 
         widths = [width, 2 * width, *[4 * width] * len(pools)]
         self.stages = _stages(make, widths, pools)
@@ -98,6 +101,7 @@ class LeanNet(nnx.Module):
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         )
         x = self.stem(x)
+        x = x + self.second(x) if self.second else x
         for stage in self.stages:
             x = stage.first(x)
             x = x + stage.second(x)

@@ -6,12 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxaug._xla.arrays import from_stored
 from jaxaug._xla.convolutions import winograd
-from jaxaug._xla.convolutions.blocks import padded, summed_in_blocks
+from jaxaug._xla.convolutions.blocks import Padding, padded, summed_in_blocks
 from jaxaug.devices import replicas
 
 _STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
@@ -34,6 +35,8 @@ def channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
         and all(parameters[name] == (1, 1) for name in _STEPS)
         and parameters["feature_group_count"] == parameters["batch_group_count"] == 1
     )
+    if is_plain and rhs.shape[:2] == (3, 3) and max(*lhs.shape[1:3], *result.shape[1:3]) <= 2:
+        return _by_tap(parameters["padding"], result.shape, lhs, rhs)
     if is_weight_gradient:
         images, errors = lhs.transpose(3, 1, 2, 0), rhs.transpose(2, 0, 1, 3)
         product = functools.partial(_weight_gradient, parameters, result.shape[1:3])
@@ -52,6 +55,23 @@ def channels_last(parameters: dict[str, Any], lhs: Array, rhs: Array) -> Array:
         return _by_phase(parameters, result.shape, lhs, rhs).astype(result.dtype)
     # The barriers keep XLA from folding the transposes back into the convolution.
     return lax.optimization_barrier(convolve(*lax.optimization_barrier((lhs, rhs))))
+
+
+def _by_tap(padding: Padding, shape: tuple[int, ...], lhs: Array, rhs: Array) -> Array:
+    """For an image smaller than the filter: each tap times just the pixels that it meets.
+
+    Most of its products would be with the padding, and rearranging the filter would take longer.
+    """
+    total = jnp.zeros(shape, lhs.dtype)
+    for tap in np.ndindex(rhs.shape[:2]):
+        shifts = [i - low for i, (low, _) in zip(tap, padding, strict=True)]
+        sizes = zip(shifts, lhs.shape[1:3], shape[1:3], strict=True)
+        rows, columns = (slice(max(s, 0), max(s, 0, min(n, out + s))) for s, n, out in sizes)
+        if (met := lhs[:, rows, columns]).size:
+            leads = [max(-shift, 0) for shift in shifts]
+            borders = zip(leads, met.shape[1:3], shape[1:3], strict=True)
+            total += padded(met @ rhs[tap], *((low, out - low - n) for low, n, out in borders))
+    return total
 
 
 def _depthwise(parameters: dict[str, Any], shape: tuple[int, ...], lhs: Array, rhs: Array) -> Array:

@@ -67,6 +67,6 @@ def _steps_in(job: Job, seconds: float) -> int:
 
 
 def _set_rounds(job: Job, rounds: int, steps: int) -> None:
-    """Whole rounds, as a shorter last one would be compiled apart."""
+    """Whole rounds, so that the program that was timed is the one that runs."""
     each_epoch = len(job.task.train) // job.task.batch_size
     job.choose(epochs=rounds * steps / each_epoch, steps_per_round=steps)

@@ -63,6 +63,7 @@ class Population:
 
     def train(self, states: TrainState, policy: Policies, chunks: Iterable[Chunk]) -> Trained:
         """Runs every replica's inner loop, with the same crops, flips and dropout."""
+        steps: Array | int
         counts, total, steps = 0, 0.0, 0
         for chunk in chunks:
             jax.block_until_ready(total)  # Or streamed chunks would queue up on the device.

@@ -8,11 +8,24 @@ T = TypeVar("T")
 
 
 class JaxaugError(Exception):
-    """A fault whose message says what to do about it."""
+    """A fault whose message says what to do about it.
+
+    Example:
+        >>> issubclass(jaxaug.InputError, jaxaug.JaxaugError)
+        True
+    """
 
 
 class InputError(JaxaugError, ValueError):
-    """A config, policy, data set or argument that cannot be used."""
+    """A config, policy, data set or argument that cannot be used.
+
+    Example:
+        >>> try:
+        ...     jaxaug.ops.posterize(images, 9)
+        ... except jaxaug.InputError:
+        ...     print("Refused")
+        Refused
+    """
 
 
 class BusyError(InputError):
@@ -20,7 +33,12 @@ class BusyError(InputError):
 
 
 class RunError(JaxaugError, RuntimeError):
-    """A run that started and could not go on."""
+    """A run that started and could not go on: it diverged, or memory or disk ran out.
+
+    Example:
+        >>> issubclass(jaxaug.RunError, RuntimeError)
+        True
+    """
 
 
 class Terminated(SystemExit):

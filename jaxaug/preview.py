@@ -19,6 +19,8 @@ from jaxaug.errors import InputError
 from jaxaug.ops.executor import Plan, execute
 from jaxaug.spec import units
 
+__all__ = ["contact_sheet"]
+
 MOST = 40
 _TILE, _GAP, _LINE = 160, 8, 15
 
@@ -60,6 +62,10 @@ def contact_sheet(
 
     For a policy, a row is one image under `columns` draws; a schedule runs from left to right. For
     a space, a row is one op at up to `columns` of its levels.
+
+    Example:
+        >>> sheet = jaxaug.preview.contact_sheet(images, jaxaug.policies.rand_augment(), columns=3)
+        >>> sheet.save("sheet.png")
     """
     keys = iter(jax.random.split(jax.random.key(seed), columns))
     if not isinstance(subject, spaces.Space):

@@ -10,6 +10,8 @@ from ml_collections import ConfigDict
 from jaxaug.config import fields
 from jaxaug.errors import InputError
 
+__all__ = ["PUBLISHED", "recipe"]
+
 Fields = dict[str, Any]
 
 _METHODS = (
@@ -90,7 +92,11 @@ _RANDAUGMENT = {
 
 
 def recipe(data: str, model: str, method: str) -> ConfigDict:
-    """The config of one published result. `jaxaug.recipes.PUBLISHED` lists them."""
+    """The config of one published result. `jaxaug.recipes.PUBLISHED` lists them.
+
+    Example:
+        >>> config = jaxaug.recipes.recipe("cifar10", "resnet18", "ohl")
+    """
     asked, known = (data, model, method), list(PUBLISHED)
     for place, what in enumerate(("data set", "model", "method")):
         choices = dict.fromkeys(cell[place] for cell in known)

@@ -17,7 +17,12 @@ _Formula = Callable[[float], float] | Stairs
 
 
 def register(space: Space) -> Space:
-    """Makes a space available by its name, in configs too."""
+    """Makes a space available by its name, in configs too.
+
+    Example:
+        >>> scales = [jaxaug.spaces.Scale("rotate", (5, 15)), jaxaug.spaces.Scale("identity")]
+        >>> space = jaxaug.spaces.register(jaxaug.spaces.Space("gentle", scales))
+    """
     if space.name in _PUBLISHED:
         raise InputError(f"The space {space.name!r} is built in; give yours another name.")
     _SPACES[space.name] = space
@@ -25,6 +30,12 @@ def register(space: Space) -> Space:
 
 
 def get(space: str | Space) -> Space:
+    """The space of that name. A `Space` is returned as it is.
+
+    Example:
+        >>> len(jaxaug.spaces.get("ohl").elements())
+        36
+    """
     return space if isinstance(space, Space) else lookup(_PUBLISHED | _SPACES, space, "space")
 
 
@@ -33,6 +44,12 @@ def is_built_in(name: str) -> bool:
 
 
 def names() -> list[str]:
+    """Every space, published or registered.
+
+    Example:
+        >>> "ohl" in jaxaug.spaces.names()
+        True
+    """
     return [*_PUBLISHED, *_SPACES]
 
 

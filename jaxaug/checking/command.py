@@ -32,7 +32,7 @@ def check() -> bool:
         Whether all is right. A slow device is not wrong.
 
     Example:
-        >>> jaxaug.check()
+        >>> all_is_right = jaxaug.check()  # doctest: +SKIP
     """
     process.before_training(compilation_cache=True)
     began, wrong = time.monotonic(), 0

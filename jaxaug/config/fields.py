@@ -33,6 +33,10 @@ def make_config(
         search: "ohl", "autoaugment", "fast_autoaugment", "pba", "randaugment" or "none". "ohl"
             is the paper's. The default is OHL with per-image rewards, or "none" with a `policy`.
         policy: A fixed policy: a function of `jaxaug.policies` by name, or a `policy.json`.
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", model="small", search="ohl")
+        >>> config.search.eta_theta = 0.1
     """
     config = ConfigDict(type_safe=False)  # An integer default must not refuse a float.
     for name, value in msgspec.to_builtins(Settings()).items():

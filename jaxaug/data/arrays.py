@@ -40,6 +40,10 @@ def from_arrays(
             from 0 to 255, floats from 0 to 1 or deeper values. They decide the scale of all splits.
         y_train: Integers or strings, or one-hot rows. The classes are those that appear here.
         class_names: The name of label 0, label 1 and so on.
+
+    Example:
+        >>> dataset = jaxaug.data.from_arrays(images, ["cat", "dog", "cat", "dog"])
+        >>> config = jaxaug.make_config(data=dataset)
     """
     given = {"train": (x_train, y_train), "val": (x_val, y_val), "test": (x_test, y_test)}
     return from_parts(parts_of(given), class_names, keeps_unscaled=True)

@@ -20,6 +20,14 @@ Rows = Int[np.ndarray, " rows"]
 
 @dataclasses.dataclass(frozen=True)
 class Split:
+    """The training, validation or test images of a data set, with their labels.
+
+    Example:
+        >>> test = jaxaug.data.load("digits").test
+        >>> test.images.shape, test.labels.shape
+        ((359, 8, 8, 1), (359,))
+    """
+
     images: UInt8[np.ndarray, "N H W C"] | Pictures
     labels: Int[np.ndarray, " N"]
     digests: UInt64[np.ndarray, " N"]
@@ -84,6 +92,11 @@ class Dataset:
         grouped_by: What the splits' `groups` are, in the plural, such as "sub-folders".
         tone: How images that were deep or transparent became 8-bit.
         streams: Whether the images go to the device in chunks, rather than staying there.
+
+    Example:
+        >>> digits = jaxaug.data.load("digits")
+        >>> digits.image_shape, len(digits.class_names)
+        ((8, 8, 1), 10)
     """
 
     train: Split

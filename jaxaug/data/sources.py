@@ -27,13 +27,23 @@ _REGISTERED: dict[str, Callable[[], Dataset]] = {}
 
 
 def register(name: str, source: Dataset | Callable[[], Dataset]) -> None:
-    """Adds a data set for `config.data.source`, or a function that loads one."""
+    """Adds a data set for `config.data.source`, or a function that loads one.
+
+    Example:
+        >>> jaxaug.data.register("pets", jaxaug.data.from_arrays(images, [0, 1, 0, 1]))
+    """
     if name in CATALOG:
         raise InputError(f"The data set {name!r} is built in; give yours another name.")
     _REGISTERED[name] = (lambda: source) if isinstance(source, Dataset) else source
 
 
 def names() -> list[str]:
+    """Every named data set, built in or registered.
+
+    Example:
+        >>> "cifar10" in jaxaug.data.names()
+        True
+    """
     return [*CATALOG, *_REGISTERED]
 
 
@@ -50,6 +60,10 @@ def load(
 
     The arguments are the fields of `config.data`; `reading` are those of `ReadOptions`. With
     `outline`, a named data set that has to be downloaded is blank images of its published size.
+
+    Example:
+        >>> len(jaxaug.data.load("digits", val_size=100).val)
+        100
     """
     options, source = ReadOptions(**reading), str(source)
     blank = OUTLINES.get(source) if outline else None

@@ -56,6 +56,15 @@ def register(name: str, factory: Factory) -> None:
 
     `factory` is an NNX or Linen class, or a function that returns a module. It is given those of
     `num_classes`, `channels`, `image_shape`, `dtype`, `width` and `rngs` that it names.
+
+    Example:
+        >>> from flax import linen as nn
+        >>> class Linear(nn.Module):
+        ...     num_classes: int
+        ...     @nn.compact
+        ...     def __call__(self, x):
+        ...         return nn.Dense(self.num_classes)(x.reshape(len(x), -1))
+        >>> jaxaug.models.register("linear", Linear)
     """
     # A user's "resnet50" may stand in for ours. These are what a run chooses by itself.
     if name in (*FOR_MUON_SGD, "small", "resnet18") or _wide_resnet(name):
@@ -64,7 +73,12 @@ def register(name: str, factory: Factory) -> None:
 
 
 def names() -> list[str]:
-    """The named models. Wide-ResNets go by any "wrn-DEPTH-WIDTH"."""
+    """The named models. Wide-ResNets go by any "wrn-DEPTH-WIDTH".
+
+    Example:
+        >>> "resnet18" in jaxaug.models.names()
+        True
+    """
     return list(dict.fromkeys([*_BUILT_IN, "wrn-28-10", *_REGISTERED]))
 
 
@@ -81,7 +95,18 @@ def build(
     pretrained: Start | str | None = None,
     freeze: bool = False,
 ) -> Model:
-    """Returns the same object for the same arguments, so that its compiled programs are reused."""
+    """A model as pure functions. The same arguments give the same object, and its compiled code.
+
+    Args:
+        name: A name, an import path, or a class or factory as for `register`.
+        image_shape: `(H, W, C)`.
+        dtype: What its layers compute in. Its weights are float32.
+        pretrained: Weights to start from, as for `config.model.pretrained`.
+        freeze: Whether only the head is trained.
+
+    Example:
+        >>> model = jaxaug.models.build("small", num_classes=10, image_shape=(8, 8, 1), width=4)
+    """
     factory = usercode.Pinned.of(find(name, width))
     arguments = (factory, num_classes, tuple(image_shape), dtype, width, pretrained)
     return (_build_frozen if freeze else _build)(*arguments)

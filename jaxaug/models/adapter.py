@@ -27,6 +27,13 @@ _MODE_ARGUMENTS = {
 
 
 class Weights(NamedTuple):
+    """A model's trained parameters, and its other arrays, such as batch statistics.
+
+    Example:
+        >>> model = jaxaug.models.build("small", num_classes=10, image_shape=(8, 8, 1), width=4)
+        >>> params, stats = model.init(key)
+    """
+
     params: dict[str, Any]
     stats: dict[str, Any]
     """Whatever else the module keeps, such as batch statistics."""
@@ -34,7 +41,14 @@ class Weights(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """`apply(weights, inputs, key)` gives float32 logits and new stats; no key is evaluation."""
+    """`apply(weights, inputs, key)` gives float32 logits and new stats; no key is evaluation.
+
+    Example:
+        >>> model = jaxaug.models.build("small", num_classes=10, image_shape=(8, 8, 1), width=4)
+        >>> logits, _ = model.apply(model.init(key), jnp.zeros((2, 8, 8, 1)), None)
+        >>> logits.shape
+        (2, 10)
+    """
 
     init: Callable[[PRNGKeyArray], Weights]
     apply: Callable[

@@ -1,6 +1,6 @@
 """OHL as pure functions over pytrees, for a training loop of your own. See docs/own_loop.md.
 
-It needs no Flax and no run directory, and works under `jit`, `vmap` and `shard_map`:
+It needs no Flax and no run directory, and works under `jit`, `vmap` and `shard_map`::
 
     ohl = jaxaug.ohl.reinforce(space="ohl", optimizer=optax.adam(0.05))
     state = ohl.init()

@@ -19,6 +19,13 @@ MOVING_DECAY = 0.9
 
 
 class State(NamedTuple):
+    """All that changes as θ is learned. It is a pytree of arrays.
+
+    Example:
+        >>> jaxaug.ohl.reinforce().init().theta.shape
+        (36, 36)
+    """
+
     theta: Theta
     optimizer: optax.OptState
     average_reward: Float[Array, ""]
@@ -36,6 +43,12 @@ class Rule:
     Attributes:
         kl_weight: β, the weight of a pull toward the prior.
         scale: Multiplies the optimiser's steps. With `optax.adam(1.0)`, it is η_θ.
+
+    Example:
+        >>> ohl = jaxaug.ohl.reinforce()
+        >>> state = ohl.init()
+        >>> round(float(ohl.describe(state)["entropy"]), 2)  # Of 1,296 equally likely pairs.
+        7.17
     """
 
     distribution: Distribution
@@ -111,7 +124,11 @@ def augment(
     """`jaxaug.augment`, which also counts how often each of the policy's K choices was drawn.
 
     Example:
-        >>> images, counts = jaxaug.ohl.augment(key, images, ohl.policy(state))
+        >>> ohl = jaxaug.ohl.reinforce()
+        >>> state = ohl.init()
+        >>> augmented, counts = jaxaug.ohl.augment(key, images, ohl.policy(state))
+        >>> counts.shape, int(counts.sum())
+        ((1296,), 4)
     """
     augmented = policies.augment(key, images, policy)
     return augmented, _counts(key, policy, math.prod(augmented.shape[:-3]))

@@ -26,6 +26,12 @@ class Distribution:
     """Pair (i, j) has the logit u_i + u_j + pair_ij, where u_i = op_(op of i) + element_i.
 
     `terms` says which of the three kinds of parameter θ has. The paper's has only "pair".
+
+    Example:
+        >>> ohl = jaxaug.ohl.reinforce()
+        >>> state = ohl.init()
+        >>> ohl.distribution.log_probabilities(state.theta).shape
+        (1296,)
     """
 
     pairs: policies.Policy

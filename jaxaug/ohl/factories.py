@@ -54,6 +54,9 @@ def rule(
             at η_θ = 0.05 with β = (0.5, 0.999).
         exclude: Ops to leave out of the space.
         options: `terms`, `link`, `prior`, `strength` and `kl_weight`, as in docs/ohl.md.
+
+    Example:
+        >>> ohl = jaxaug.ohl.rule(jaxaug.ohl.Reinforce(), "ohl", optax.sgd(0.1), link="softmax")
     """
     given = msgspec.structs.asdict(schema.parse(options, RuleOptions))
     own = {"space": "ohl", **Estimator.defaults, **estimator.defaults}
@@ -71,7 +74,10 @@ def reinforce(
 
     Example:
         >>> ohl = jaxaug.ohl.reinforce(space="ohl", optimizer=optax.adam(0.05))
-        >>> state = ohl.update(ohl.init(), counts, rewards)
+        >>> counts = jnp.eye(2, 1296)  # Each of two replicas drew one pair.
+        >>> state = ohl.update(ohl.init(), counts, rewards=jnp.array([0.9, 0.8]))
+        >>> bool(state.theta[0, 0] > 0 > state.theta[0, 1])
+        True
     """
     return rule(Reinforce(baseline), space, optimizer, **options)
 
@@ -80,9 +86,11 @@ def per_image(space: Space = None, optimizer: Optimizer = None, **options: Any) 
     """OHL with a reward for each image. `PerImage` has the equation, and `rule` the arguments.
 
     Example:
-        >>> ohl = jaxaug.ohl.per_image()
-        >>> copies, choices = jaxaug.ohl.probe(key, images, policy := ohl.policy(state))
-        >>> state = ohl.update(state, jaxaug.ohl.credit(policy, choices, gains_of(copies)))
+        >>> ohl = jaxaug.ohl.per_image(space="ohl")
+        >>> policy = ohl.policy(state := ohl.init())
+        >>> copies, choices = jaxaug.ohl.probe(key, images[:1], policy)
+        >>> gains = copies.mean(axis=(2, 3, 4))  # In place of a real gain: the brighter the better.
+        >>> state = ohl.update(state, jaxaug.ohl.credit(policy, choices, gains))
     """
     return rule(PerImage(), space, optimizer, **options)
 
@@ -99,7 +107,7 @@ def perturbed(
 
     Example:
         >>> ohl = jaxaug.ohl.perturbed(sigma=0.5)
-        >>> policies, noise = ohl.explore(state, key, 8)  # Replica n trains under policies[n].
-        >>> state = ohl.update(state, noise, rewards)
+        >>> policies, noise = ohl.explore(state := ohl.init(), key, 2)  # One for each replica.
+        >>> state = ohl.update(state, noise, rewards=jnp.array([0.9, 0.8]))
     """
     return rule(Perturbed(baseline, sigma), space, optimizer, **options)

@@ -58,13 +58,16 @@ def score_gradient(
 
 
 class Reinforce(Estimator):
-    """The paper's estimator: one reward R_n for each replica, credited to all of its draws.
+    """The paper's estimator: one reward R_n for each replica, credited to all of its draws::
 
         ∇θ E[R] ≈ 1/N · Σ_n (R_n − b) · Σ_j ∇ log p_θ(pair_nj)
 
     Args:
         baseline: b is the "mean" of the rewards, a "moving" average of earlier rounds' means, or
             0 for "none". "standardized" also divides by the rewards' deviation.
+
+    Example:
+        >>> ohl = jaxaug.ohl.rule(jaxaug.ohl.Reinforce(baseline="moving"))
     """
 
     def __init__(self, baseline: Baseline = "mean") -> None:

@@ -30,6 +30,10 @@ def register(
             uint8[H, W, C] and the value a float32 scalar. It must be traceable by JAX.
         random: Whether the function takes a key first: `(key, image, value)`.
         geometric: Whether it moves pixels. If so it is applied to segmentation masks too.
+
+    Example:
+        >>> jaxaug.ops.register("dim", lambda image, value: (image * value).astype(image.dtype))
+        >>> dimmed = jaxaug.ops.apply("dim", images, 0.5)
     """
     if name in units.QUANTITIES:
         raise InputError(f"The op {name!r} is built in; give yours another name.")
@@ -48,7 +52,12 @@ def register(
 
 
 def names() -> list[str]:
-    """Every op, built in or registered."""
+    """Every op, built in or registered.
+
+    Example:
+        >>> "rotate" in jaxaug.ops.names()
+        True
+    """
     return list(kinds.REGISTRY)
 
 
@@ -62,7 +71,17 @@ def apply(
     sampling: Sampling = "nearest",
     partner: Any = None,
 ) -> Array:
-    """Applies the op called `name`, with one value for all images or one for each."""
+    """Applies the op called `name`, with one value for all images or one for each.
+
+    Args:
+        image: `[..., H, W, C]`.
+        key: For a random op.
+        partner: The other images of `sample_pairing`, of the same shape.
+
+    Example:
+        >>> jaxaug.ops.apply("rotate", images, 30.0).shape
+        (4, 32, 32, 3)
+    """
     op = lookup(kinds.REGISTRY, name, "op")
     lookup(dict.fromkeys(get_args(Sampling)), sampling, "sampling")
     if not isinstance(value, jax.core.Tracer):

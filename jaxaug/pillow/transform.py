@@ -21,7 +21,14 @@ _USER_OPS: dict[str, UserOp] = {}
 
 
 def register(name: str, function: UserOp) -> None:
-    """Gives an op of your own its Pillow form, `function(image, value)`."""
+    """Gives an op of your own its Pillow form, `function(image, value)`.
+
+    Example:
+        >>> from PIL import ImageEnhance
+        >>> def dim(image, value):
+        ...     return ImageEnhance.Brightness(image).enhance(value)
+        >>> jaxaug.pillow.register("dim", dim)
+    """
     if name in OPS:
         raise InputError(f"The op {name!r} is built in; give yours another name.")
     _USER_OPS[name] = function
@@ -36,6 +43,11 @@ class Transform:
         policy: A policy or schedule of `jaxaug.policies`, or its description.
         seed: Makes the draws repeatable. Without one, they follow PyTorch's seed if PyTorch is
             imported, and are different every time if not.
+
+    Example:
+        >>> transform = jaxaug.pillow.Transform(jaxaug.policies.trivial_augment(), seed=0)
+        >>> transform(images[0]).shape
+        (32, 32, 3)
     """
 
     def __init__(self, policy: Any, seed: int | None = None) -> None:

@@ -42,6 +42,10 @@ def augment(
 
     Returns:
         Images of the same shape and type, or `(images, masks)` if masks were given.
+
+    Example:
+        >>> jaxaug.augment(key, images, jaxaug.policies.rand_augment()).shape
+        (4, 32, 32, 3)
     """
     if not isinstance(policy, Policy):
         wanted = (

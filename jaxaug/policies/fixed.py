@@ -27,7 +27,12 @@ Ops = str | Iterable[str]
 
 
 def none() -> Policy:
-    """Changes nothing."""
+    """Changes nothing.
+
+    Example:
+        >>> jaxaug.policies.none().op_shares()
+        {'identity': 1.0}
+    """
     return from_choices([Choice(())])
 
 
@@ -41,6 +46,9 @@ def auto_augment(
     """One of AutoAugment's published policies: "cifar10", "svhn" or "imagenet".
 
     `convention` says what its levels mean: "torchvision", "google", "timm", or any space.
+
+    Example:
+        >>> policy = jaxaug.policies.auto_augment("cifar10", exclude=["invert"])
     """
     space = _convention("autoaugment", convention, ("google", "timm")).without(exclude)
     choices = [
@@ -65,6 +73,9 @@ def rand_augment(
         convention: "torchvision" (levels 0 to 30), "timm" or "timm_increasing" (0 to 10), "google"
             (tenths of the range, 0 to 30), or any space.
         probability: The chance that a drawn op is applied: 0.5 under timm's conventions, else 1.
+
+    Example:
+        >>> policy = jaxaug.policies.rand_augment(num_ops=2, magnitude=9)
     """
     others = ("google", "timm", "timm_increasing")
     space = _convention("randaugment", convention, others).without(exclude)
@@ -84,7 +95,11 @@ def rand_augment_stage(
 def trivial_augment(
     space: str | Space = "wide", *, exclude: Ops = (), **look: Unpack[FillAndSampling]
 ) -> Policy:
-    """TrivialAugment: one op at one level, both uniform, from "wide", "standard" or any space."""
+    """TrivialAugment: one op at one level, both uniform, from "wide", "standard" or any space.
+
+    Example:
+        >>> policy = jaxaug.policies.trivial_augment("wide", fill=128)
+    """
     name = f"trivialaugment_{space}" if space in ("wide", "standard") else space
     table = spaces.get(name).without(exclude)
     levels = [scale.elements() for scale in table.scales]
@@ -102,6 +117,9 @@ def uniform_augment(
     """UniformAugment: each draw has a uniform op, probability and continuous magnitude.
 
     A probability that is itself drawn uniformly for each image is a probability of one half.
+
+    Example:
+        >>> policy = jaxaug.policies.uniform_augment(num_ops=2)
     """
     table = spaces.get(space).without(exclude)
     return _build(table, [Choice((scale.span(0.5),)) for scale in table.scales], num_ops, look)
@@ -121,6 +139,9 @@ def uniform(
     Args:
         probability: The chance that a drawn element is applied.
         prior: With "ops", every op is equally likely, however many levels it has.
+
+    Example:
+        >>> policy = jaxaug.policies.uniform("ohl", num_ops=2, probability=0.5)
     """
     table = spaces.get(space).without(exclude)
     by_op = lookup({"elements": False, "ops": True}, prior, "prior")
@@ -141,6 +162,10 @@ def ordered_pairs(
     """A choice for every ordered pair of E elements: choice `i × E + j` is element i, then j.
 
     Each of the two is applied with `probability`.
+
+    Example:
+        >>> jaxaug.policies.ordered_pairs("ohl").weights.shape
+        (1296,)
     """
     probability = schema.parse(probability, schema.Fraction, "probability")
     return _single(spaces.get(space).without(exclude).ordered_pairs(probability))
@@ -149,7 +174,15 @@ def ordered_pairs(
 def from_choices(
     choices: Iterable[Choice | Sequence[Step]], *, draws: int = 1, **look: Unpack[FillAndSampling]
 ) -> Policy:
-    """A policy written by hand. A plain sequence of steps is a choice of weight 1."""
+    """A policy written by hand. A plain sequence of steps is a choice of weight 1.
+
+    Args:
+        draws: How many choices each image draws.
+
+    Example:
+        >>> turn = jaxaug.policies.Step("rotate", 15, sign="random")
+        >>> policy = jaxaug.policies.from_choices([[turn], []])  # Half of the images are turned.
+    """
     rows = tuple(c if isinstance(c, Choice) else Choice(tuple(c)) for c in choices)
     given = {name: value for name, value in look.items() if value is not None}
     stage = {"choices": rows, "draws": draws}
@@ -157,7 +190,12 @@ def from_choices(
 
 
 def schedule(policies: Sequence[Policy], until: Sequence[float] | None = None) -> Policy | Schedule:
-    """Policies in turn over training: for equal times, or each `until` a fraction of it."""
+    """Policies in turn over training: for equal times, or each `until` a fraction of it.
+
+    Example:
+        >>> stages = [jaxaug.policies.none(), jaxaug.policies.trivial_augment()]
+        >>> policy = jaxaug.policies.schedule(stages, until=[0.3, 1.0]).at(0.5)
+    """
     until = [(i + 1) / len(policies) for i in range(len(policies))] if until is None else until
     if not policies or len(until) != len(policies):
         raise InputError("A schedule needs at least one policy, and one `until` for each.")
@@ -174,7 +212,12 @@ def schedule(policies: Sequence[Policy], until: Sequence[float] | None = None) -
 
 
 def load_policy(path: files.PathLike) -> Policy | Schedule:
-    """Reads a `policy.json`."""
+    """Reads a `policy.json`, as a `Schedule` if it has several stages and otherwise a `Policy`.
+
+    Example:
+        >>> jaxaug.policies.trivial_augment().save("policy.json")
+        >>> policy = jaxaug.load_policy("policy.json")
+    """
     spec = policy_file.load(path)
     try:
         return from_spec(spec)

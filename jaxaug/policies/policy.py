@@ -56,6 +56,13 @@ class Policy(_Exportable):
     """Each image draws `draws` of K weighted choices, and each choice is S steps.
 
     The arrays are values, so changing them compiles nothing. `ops[0]` is the identity.
+
+    Example:
+        >>> policy = jaxaug.policies.uniform("ohl", num_ops=1)
+        >>> only_first = policy.with_weights(jnp.zeros(36).at[0].set(1))
+        >>> plan, choices = only_first.sample(key, batch=4, height=32, width=32)
+        >>> choices.ravel().tolist()
+        [0, 0, 0, 0]
     """
 
     weights: Float[Array, " K"]
@@ -124,7 +131,13 @@ class Policy(_Exportable):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Schedule(_Exportable):
-    """Policies that take turns over training. Every array in `stages` has a leading stage axis."""
+    """Policies that take turns over training. Every array in `stages` has a leading stage axis.
+
+    Example:
+        >>> stages = [jaxaug.policies.none(), jaxaug.policies.trivial_augment()]
+        >>> jaxaug.policies.schedule(stages).at(0.25).op_shares()
+        {'identity': 1.0}
+    """
 
     stages: Policy
     ends: Float[Array, " stages"]
@@ -142,7 +155,13 @@ class Schedule(_Exportable):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Candidates:
-    """A policy for each replica. Every array in `policies` has a leading replica axis."""
+    """A policy for each replica. Every array in `policies` has a leading replica axis.
+
+    Example:
+        >>> ohl = jaxaug.ohl.perturbed()
+        >>> candidates, _ = ohl.explore(ohl.init(), key, 2)
+        >>> policy_of_replica_1 = candidates[1]
+    """
 
     policies: Policy
 
@@ -171,7 +190,11 @@ def _categorical(bits: UInt32[Array, "..."], weights: Float[Array, " K"]) -> Int
 
 
 def from_spec(spec: PolicySpec) -> Policy | Schedule:
-    """The pytree for a description: a `Policy` if it has one stage, else a `Schedule`."""
+    """The pytree for a description: a `Policy` if it has one stage, else a `Schedule`.
+
+    Example:
+        >>> policy = jaxaug.policies.from_spec(jaxaug.policies.trivial_augment().to_spec())
+    """
     spec.require_ops(kinds.REGISTRY, "jaxaug.ops.register")
     used = {step.op for _, step in spec.steps()}
     stages = _stacked(spec, spec.stages, used, max(stage.draws for stage in spec.stages))

@@ -16,7 +16,12 @@ START_OF_A_PAGE = b"<!doctype html>\n<!-- A jaxaug report. -->"
 
 
 def report(workdir: files.PathLike) -> Path:
-    """Builds the report of a run or a sweep, finished or not. Returns its `report.html`."""
+    """Builds the report of a run or a sweep, finished or not. Returns its `report.html`.
+
+    Example:
+        >>> jaxaug.report("runs/digits").name
+        'report.html'
+    """
     directory = RunDirectory(workdir)
     try:
         if (swept := SweepDirectory(workdir)).manifest.exists():

@@ -50,7 +50,14 @@ _REGISTERED: dict[str, type[Search]] = {}
 
 
 def register(name: str, search: type[Any]) -> None:
-    """Adds a search for `config.search.name`. Its `Options` become fields of `config.search`."""
+    """Adds a search for `config.search.name`. Its `Options` become fields of `config.search`.
+
+    Example:
+        >>> class Mine(jaxaug.search.Ohl):
+        ...     def findings(self, state):
+        ...         return ["This sentence goes in the report."]
+        >>> jaxaug.search.register("mine", Mine)
+    """
     if name in _BUILT_IN:
         raise InputError(f"The search {name!r} is built in; give yours another name.")
     if not issubclass(search, Search):
@@ -63,8 +70,20 @@ def is_built_in(name: str) -> bool:
 
 
 def get(name: str) -> type[Search]:
+    """The class of the search of that name.
+
+    Example:
+        >>> jaxaug.search.get("ohl") is jaxaug.search.Ohl
+        True
+    """
     return lookup(_BUILT_IN | _REGISTERED, name, "search")
 
 
 def names() -> list[str]:
+    """Every search, built in or registered.
+
+    Example:
+        >>> "pba" in jaxaug.search.names()
+        True
+    """
     return [*_BUILT_IN, *_REGISTERED]

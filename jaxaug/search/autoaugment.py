@@ -31,7 +31,16 @@ class AutoAugmentState(NamedTuple):
 
 
 class AutoAugment(Search):
-    """A round samples N policies, trains a child under each, and updates the controller."""
+    """A round samples N policies, trains a child under each, and updates the controller.
+
+    The controller π maximises the expected validation reward R of a child, by PPO::
+
+        max over π of  E[R(child trained under S)],   S ~ π
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", search="autoaugment")
+        >>> config.search.child_epochs = 5
+    """
 
     class Options(ChildOptions, frozen=True):
         trials: Trials = 128

@@ -57,7 +57,17 @@ class _Folds(RoundRunner):
 
 
 class FastAutoAugment(Search):
-    """The first rounds train the K folds' models. Each later round is a trial for every fold."""
+    """The first rounds train the K folds' models. Each later round is a trial for every fold.
+
+    A fold's model M is trained on D_M without a policy. TPE then seeks the policy T under which
+    the held-out images D_A look most like those::
+
+        min over T of  loss(M, T(D_A))
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", search="fast_autoaugment")
+        >>> config.search.folds = 4
+    """
 
     class Options(ChildOptions, frozen=True):
         folds: Replicas = 5

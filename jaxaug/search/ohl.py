@@ -58,7 +58,14 @@ def _uniform(options: OhlOptions) -> dict[str, Any]:
 
 
 class Ohl(CompiledSearch):
-    """A subclass that is registered under another name is the same method, with its controls."""
+    """OHL-Auto-Aug, which learns θ while the model trains. `jaxaug.ohl.Reinforce` has the equation.
+
+    A subclass that is registered under another name is the same method, with its controls.
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", search="ohl")
+        >>> config.search.num_replicas = 4
+    """
 
     Options = OhlOptions
     when_named: ClassVar[Mapping[str, Any]] = {"estimator": "reinforce"}

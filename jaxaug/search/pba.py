@@ -51,7 +51,16 @@ class PbaState(NamedTuple):
 
 
 class Pba(Search):
-    """A round replaces the worst members with changed copies of the best, and trains them all."""
+    """A round replaces the worst members with changed copies of the best, and trains them all.
+
+    What it learns is a schedule, the policies λ_t of the best member's ancestors::
+
+        max over λ_1 … λ_T of  R(child trained under λ_t in round t)
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", search="pba")
+        >>> config.search.num_replicas = 8
+    """
 
     class Options(ChildOptions, frozen=True):
         space: str = "pba"

@@ -23,7 +23,16 @@ _SOME = msgspec.Meta(min_length=1, max_length=64)
 
 
 class RandAugment(Search):
-    """A round trains a child for each of N cells. The state is the reward of every cell."""
+    """A round trains a child for each of N cells. The state is the reward of every cell.
+
+    A cell is a number of ops n and one magnitude m for all of them::
+
+        max over (n, m) of  R(child trained under rand_augment(n, m))
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", search="randaugment")
+        >>> config.search.child_epochs = 5
+    """
 
     class Options(ChildOptions, frozen=True):
         space: str = "randaugment"

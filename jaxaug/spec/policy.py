@@ -28,6 +28,9 @@ class Step(Record, frozen=True):
         unit: The op's natural unit unless given. A length may be a fraction of the side instead.
         sign: How magnitude m becomes the op's value: m itself ("fixed"), ±m ("random"), or
             1 ± m ("around_one"), either way with equal chance.
+
+    Example:
+        >>> step = jaxaug.policies.Step("rotate", (5, 15), sign="random", probability=0.5)
     """
 
     op: str
@@ -71,14 +74,24 @@ def signed(magnitude: float, sign: Sign, flipped: bool) -> float:
 
 
 class Choice(Record, frozen=True):
-    """Steps that run in order when this choice is drawn. Weights need not sum to 1."""
+    """Steps that run in order when this choice is drawn. Weights need not sum to 1.
+
+    Example:
+        >>> choice = jaxaug.policies.Choice((jaxaug.policies.Step("equalize"),), weight=3)
+    """
 
     steps: tuple[Step, ...]
     weight: NonNegative = 1.0
 
 
 class Stage(Record, frozen=True):
-    """Each image draws `draws` choices, independently, until this fraction of training."""
+    """Each image draws `draws` choices, independently, until this fraction of training.
+
+    Example:
+        >>> [stage] = jaxaug.policies.rand_augment(num_ops=2).to_spec().stages
+        >>> stage.draws, stage.until
+        (2, 1.0)
+    """
 
     choices: Annotated[tuple[Choice, ...], msgspec.Meta(min_length=1)]
     draws: Annotated[int, msgspec.Meta(ge=0, le=MAX_SLOTS)] = 1

@@ -40,6 +40,9 @@ class Scale:
 
     `formula` says what lies between the levels, where that is not a straight line. It is dropped
     if it does not give these magnitudes, as in a copy that was given others.
+
+    Example:
+        >>> scale = jaxaug.spaces.Scale("rotate", (5, 15), sign="random")
     """
 
     op: str
@@ -95,7 +98,12 @@ class Scale:
 
 @dataclasses.dataclass(frozen=True)
 class Space:
-    """Ops with their scales, and the fill and sampling that go with them."""
+    """Ops with their scales, and the fill and sampling that go with them.
+
+    Example:
+        >>> space = jaxaug.spaces.Space("turns", [jaxaug.spaces.Scale("rotate", (5, 15))])
+        >>> policy = jaxaug.policies.uniform(space)
+    """
 
     name: str
     scales: tuple[Scale, ...]

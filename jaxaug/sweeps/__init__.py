@@ -53,6 +53,14 @@ def sweep(
 
     Returns:
         A `SweepSummary`, with `runs`, `cells`, `verdicts`, `effects` and `failed`.
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", model="small", search="none")
+        >>> config.model.width, config.train.epochs = 4, 1
+        >>> grid = {"train.learning_rate": [0.03, 0.1]}
+        >>> summary = jaxaug.sweep(config, "runs/rates", grid, seeds=1, controls=False)
+        >>> len(summary.runs)
+        2
     """
     if workdir is None and not dry_run:
         raise InputError("A sweep needs a workdir.")

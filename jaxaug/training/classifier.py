@@ -118,6 +118,11 @@ def load_model(
         model: The class, factory or import path of a model of your own that is not registered.
         tta: Test-time augmentation. "flip" averages each image's logits with its mirror image's,
             "shift" with those of two shifted views, and "both" does both, for six views.
+
+    Example:
+        >>> digits = jaxaug.data.load("digits").test.images[:3]
+        >>> jaxaug.load_model("runs/digits").probabilities(digits).shape
+        (3, 10)
     """
     if tta not in VIEWS:
         raise InputError(f'tta is "flip", "shift", "both" or None, got {tta!r}.')

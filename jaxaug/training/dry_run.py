@@ -16,6 +16,10 @@ def dry_run(config: ConfigDict | Mapping[str, Any]) -> Estimate:
     """Checks a config and prices the whole run. It trains nothing, and changes no setting.
 
     A named data set without `data.dir` is taken at its published size, and is not read.
+
+    Example:
+        >>> estimate = jaxaug.dry_run(jaxaug.make_config(data="cifar10", model="small"))
+        >>> images_trained, seconds = estimate.images_trained, estimate.seconds
     """
     job = Job(fields.check(config), None, outline_data)
     idle.refuse(job.idle)

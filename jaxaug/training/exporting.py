@@ -30,6 +30,9 @@ def export(run: files.PathLike, out_folder: files.PathLike) -> Path:
     Args:
         run: The directory or the `weights.npz` of a ResNet that has ImageNet's stem.
         out_folder: Is made if need be. Only the files of an earlier export are replaced.
+
+    Example:
+        >>> folder = jaxaug.export("runs/tuned", "exported")  # doctest: +SKIP
     """
     stored, description = weights_file.read(weights_file.located(run))
     arrays = {path.partition("/")[2]: array for path, array in stored.items()}

@@ -25,10 +25,13 @@ def load_run(path: files.PathLike) -> Any:
 
     Every table is a list of dicts, which `pandas.DataFrame` takes as it is.
 
+    After OHL, `run.theta` has θ's terms and `run.labels` their names, and `run.policy_at(3)` is
+    the policy of a round. A sweep has a `table` of its runs.
+
     Example:
-        >>> run = jaxaug.load_run("runs/b")
-        >>> run.theta["op"], run.labels["op"], run.metrics[-1], run.policy_at(3)
-        >>> pandas.DataFrame(jaxaug.load_run("runs/c").table)
+        >>> run = jaxaug.load_run("runs/digits")
+        >>> run.metrics[-1]["round"], run.config["model"]["name"]
+        (1, 'small')
     """
     if (swept := SweepDirectory(path)).manifest.exists():
         return Sweep(swept)

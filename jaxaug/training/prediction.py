@@ -79,6 +79,12 @@ def predict(
         images: A file, a folder, a PIL image or an array, or a list of these.
         out: A CSV file to write the rows to.
         model, tta: As for `load_model`.
+
+    Example:
+        >>> digits = jaxaug.data.load("digits").test.images[:3]
+        >>> rows = jaxaug.predict("runs/digits", digits, "labels.csv")
+        >>> len(rows)
+        3
     """
     return list(predictions(run, images, out, model, tta))
 
@@ -125,6 +131,9 @@ def evaluate(
             validation split, or else all of it.
         model, tta: As for `load_model`.
         reading: `dir`, `path_column`, `label_column` and `split_column`, as in `config.data`.
+
+    Example:
+        >>> accuracy = jaxaug.evaluate("runs/digits", "digits").accuracy
     """
     page = files.output(report, reports.START_OF_A_PAGE) if report else None
     with _table(out, ("file", "label", *Prediction._fields[1:])) as write:

@@ -40,6 +40,13 @@ def run(
     Raises:
         InputError: The config, the data or the directory cannot be used. Nothing was compiled.
         RunError: Training diverged, or memory or disk ran out. The last checkpoint is kept.
+
+    Example:
+        >>> config = jaxaug.make_config(data="digits", model="small", search="none")
+        >>> config.model.width, config.train.epochs = 4, 1
+        >>> result = jaxaug.run(config, "runs/digits")
+        >>> result.test_images
+        359
     """
     began, asked, directory = time.monotonic(), fields.check(config), RunDirectory(workdir)
     with faults_explained(directory), interruptions.handled():

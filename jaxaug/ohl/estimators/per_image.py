@@ -27,7 +27,7 @@ COPIES = 4
 
 
 class PerImage(Estimator):
-    """Rewards a draw by what one step on its image would gain on validation data, to first order.
+    """Rewards a draw by what one step on its image would gain on validation data, to first order::
 
         r(x, k) = ⟨∇ℓ(x under pair k), g⟩,   g = ∇ (the expected validation error)
         ∇θ E[r] ≈ mean over the probes of A · ∇ log p_θ(k)
@@ -37,6 +37,9 @@ class PerImage(Estimator):
 
     Args:
         probe_share: In a run, the probes as a share of the images that a round trains on.
+
+    Example:
+        >>> ohl = jaxaug.ohl.rule(jaxaug.ohl.PerImage(probe_share=0.1))
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -88,7 +91,15 @@ class PerImage(Estimator):
 def probe(
     key: PRNGKeyArray, images: ArrayLike, policy: policies.Policy
 ) -> tuple[Array, Int[Array, "copies B"]]:
-    """Four augmented copies of a batch, `[4, B, H, W, C]`, and the choice that each image drew."""
+    """Four augmented copies of a batch, `[4, B, H, W, C]`, and the choice that each image drew.
+
+    Example:
+        >>> ohl = jaxaug.ohl.per_image(space="ohl")
+        >>> policy = ohl.policy(state := ohl.init())
+        >>> copies, choices = jaxaug.ohl.probe(key, images[:1], policy)
+        >>> copies.shape, choices.shape
+        ((4, 1, 32, 32, 3), (4, 1))
+    """
     copies, policy = jnp.stack([jnp.asarray(images)] * COPIES), _never_skipping(policy)
     _, choices = policy.sample(key, math.prod(copies.shape[:2]), 1, 1)
     return policies.augment(key, copies, policy), choices.reshape(COPIES, -1)
@@ -97,7 +108,16 @@ def probe(
 def credit(
     policy: policies.Policy, choices: Int[Array, "copies B"], gains: Float[Array, "copies B"]
 ) -> Float[Array, " K"]:
-    """The evidence for `PerImage`, from what each of `probe`'s copies would gain."""
+    """The evidence for `PerImage`, from what each of `probe`'s copies would gain.
+
+    Example:
+        >>> ohl = jaxaug.ohl.per_image(space="ohl")
+        >>> policy = ohl.policy(state := ohl.init())
+        >>> copies, choices = jaxaug.ohl.probe(key, images[:1], policy)
+        >>> gains = copies.mean(axis=(2, 3, 4))  # In place of a real gain: the brighter the better.
+        >>> jaxaug.ohl.credit(policy, choices, gains).shape
+        (1296,)
+    """
     return _by_choice(policy, choices, _ranks(gains)) / choices.size
 
 

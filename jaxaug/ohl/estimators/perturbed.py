@@ -16,11 +16,14 @@ from jaxaug.ohl.paper import Baseline, Reinforce
 
 
 class Perturbed(Reinforce):
-    """Replicas n and n + N/2 train under θ + σε_n and θ − σε_n, with normal ε_n.
+    """Replicas n and n + N/2 train under θ + σε_n and θ − σε_n, with normal ε_n::
 
         ∇θ E[R] ≈ 1/(Nσ) · Σ_n (R_n − b) · (±ε_n)
 
     Their policies then differ by more than the luck of their draws. The evidence is each one's ±ε.
+
+    Example:
+        >>> ohl = jaxaug.ohl.rule(jaxaug.ohl.Perturbed(sigma=0.3))
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {"link": "softmax", "terms": "op+element"}

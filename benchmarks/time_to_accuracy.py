@@ -33,6 +33,8 @@ class Size(NamedTuple):
     batch: int = 256
     pad: int = 1
     rate: float | None = None
+    model: str = "fast"
+    """That is airbench's net, and the peer has no other."""
 
 
 class Point(NamedTuple):
@@ -41,9 +43,14 @@ class Point(NamedTuple):
     seconds: float
 
 
-# Both were chosen on the last 5,000 training images. On a CPU the peer is fastest eager, and with
-# the first layer's bias left untrained.
-OURS = [Size((32,), 2), Size((32,), 4), Size((48,), 4.5, pad=2), Size((64,), 6.5, pad=2)]
+# The shortest runs of both sides were tuned on the last 5,000 training images, and the others
+# scale them up. On a CPU the peer is fastest eager, with the first layer's bias left untrained.
+OURS = [
+    Size((32,), 2, model="lean"),
+    Size((32,), 4, model="lean"),
+    Size((48,), 4.5, pad=2, model="lean"),
+    Size((48,), 5, 512, 2, 0.14),
+]
 THEIRS = [
     Size((24, 64, 64), 2.4, rate=0.13),
     Size((32, 96, 96), 4, rate=0.11),
@@ -71,7 +78,7 @@ def ours(size: Size, options: argparse.Namespace, scratch: str) -> float:
         "data.border": "reflect",
         "data.flip": True,
         "data.alternate_flips": True,
-        "model.name": "fast" if options.record else None,
+        "model.name": size.model,
         "model.width": size.widths[0],
         "train.epochs": size.epochs,
         "train.batch_size": size.batch,
@@ -90,7 +97,7 @@ def ours(size: Size, options: argparse.Namespace, scratch: str) -> float:
 
 
 def theirs(size: Size, options: argparse.Namespace, scratch: str) -> float:
-    flags = [f"--{name}={value}" for name, value in size._asdict().items() if name != "widths"]
+    flags = [f"--{name}={getattr(size, name)}" for name in ("epochs", "batch", "pad", "rate")]
     flags += ["--six-views"] if options.record else ["--bias-share=0"]
     flags += [
         f"--data={options.data}",
@@ -118,7 +125,7 @@ def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
         for number, size in enumerate([RECORD] if options.record else sizes[: options.points])
     ]
     curves: dict[str, list[Point]] = {name: [] for name in sides}
-    timing.header("Side", "Widths", "Epochs", "Batch", "Shift", "Test accuracy", "Seconds")
+    timing.header("Side", "Net and widths", "Epochs", "Batch", "Shift", "Test accuracy", "Seconds")
     for _, name, train, size in sorted(turns, key=lambda turn: turn[0]):
         if options.rehearse:
             size = size._replace(widths=(8,) * len(size.widths), epochs=size.epochs / 80, batch=64)
@@ -126,7 +133,7 @@ def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
             began = time.perf_counter()
             point = Point(size, train(size, options, scratch), time.perf_counter() - began)
         curves[name].append(point)
-        widths = ", ".join(map(str, size.widths))
+        widths = ", ".join(map(str, (size.model, *size.widths)))
         timing.row(name, widths, *size[1:4], f"{point.accuracy:.2%}", point.seconds)
     return curves
 

@@ -1,7 +1,7 @@
 """A sweep's directory: its runs, and `sweep.json`, which says what each of them is for."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +71,11 @@ class SweepDirectory:
             raise InputError(f"{self.manifest}: {error}") from None
 
     def stored_configs(self) -> Iterator[dict[str, Any]]:
-        """The `config.json` of each run that has begun."""
-        entries = manifest.runs if (manifest := self.read()) else ()
-        return filter(None, (self.run(entry).stored_config() for entry in entries))
+        """The `config.json` of each run that has begun. A damaged run fails later, by itself."""
+        for entry in manifest.runs if (manifest := self.read()) else ():
+            with suppress(InputError):
+                if config := self.run(entry).stored_config():
+                    yield config
 
     def write(self, manifest: Manifest) -> None:
         write_json(self.manifest, msgspec.to_builtins(manifest))

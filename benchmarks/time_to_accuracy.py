@@ -43,7 +43,7 @@ class Point(NamedTuple):
     seconds: float
 
 
-# The shortest runs of both sides were tuned on the last 5,000 training images, and the others
+# Runs of one or two epochs were tuned for both sides on the last 5,000 training images, and these
 # scale them up. On a CPU the peer is fastest eager, with the first layer's bias left untrained.
 OURS = [
     Size((32,), 2, model="lean"),

@@ -6,8 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int8
 
 from jaxaug._xla import switch
-
-Features = Float[Array, "B H W C"]
+from jaxaug._xla.batch_norm import Features
 
 
 def max_pool(x: Features, training: bool) -> Float[Array, "B h w C"]:

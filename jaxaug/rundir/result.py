@@ -61,7 +61,7 @@ class Result:
             raise InputError(f"{path} is not the result of a run: {error}") from None
 
     def __getitem__(self, name: str) -> Any:
-        return dataclasses.asdict(self)[name]
+        return getattr(self, self.__dataclass_fields__[name].name)  # Or KeyError.
 
     @property
     def headline(self) -> str:

@@ -12,6 +12,7 @@ __version__ = "0.4.0"
 if TYPE_CHECKING:
     from jaxaug import (
         data,
+        factors,
         metrics,
         models,
         ohl,
@@ -47,6 +48,7 @@ __all__ = [
     "dry_run",
     "evaluate",
     "export",
+    "factors",
     "load_model",
     "load_policy",
     "load_run",

@@ -49,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
         add("--config", help="a Python file with get_config()")
         add("--data", help="a folder, .npz, .csv, tfds:NAME or a named set (default: digits)")
         add("--model", help="a name such as fast, resnet18 or wrn-28-10, or file.py:Class")
-        add("--search", help="ohl, autoaugment, fast_autoaugment, pba, randaugment or none")
+        add(
+            "--search", help="factors, ohl, autoaugment, fast_autoaugment, pba, randaugment or none"
+        )
         add("--policy", help="train with a fixed policy: its name, or a policy.json")
     run.add_argument("--minutes", help="choose the model's width and the epochs to fit this time")
     add = run.add_argument_group("several hosts, each of which runs the same command").add_argument

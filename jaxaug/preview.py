@@ -107,12 +107,9 @@ def _examples(settings: Any, count: int, seed: int) -> np.ndarray:
 
 
 def _tiles(images: np.ndarray, plan: Plan) -> list[Tile]:
-    results = np.asarray(jax.jit(execute)(images, plan))
-    tiles = []
-    for pixels, ops, values in zip(results, plan.op.tolist(), plan.value.tolist(), strict=True):
-        steps = [(plan.ops[op].name, value) for op, value in zip(ops, values, strict=True) if op]
-        tiles.append(Tile(pixels, [units.caption(*step) for step in steps] or ["identity"]))
-    return tiles
+    results, plan = jax.device_get((jax.jit(execute)(images, plan), plan))
+    captions = ([units.caption(*step) for step in plan.of_image(i)] for i in range(len(images)))
+    return [Tile(x, own or ["identity"]) for x, own in zip(results, captions, strict=True)]
 
 
 def _draw(rows: list[list[Tile]]) -> Image.Image:

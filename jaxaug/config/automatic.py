@@ -64,8 +64,9 @@ def resolve(
     """
     # Unless a data set is known, nothing is assumed to keep its labels true.
     usual = {"pad": 0, "flip": False, "cutout": 0}
-    data = _filled(settings.data, **{name: dataset.usual.get(name, x) for name, x in usual.items()})
     kind = searches.get(settings.search["name"])
+    known = {} if kind.finds_crops else dataset.usual
+    data = _filled(settings.data, **{name: known.get(name, x) for name, x in usual.items()})
     own = kind.automatic(fields.search_options(settings), dataset.usual)
     search = settings.search | {k: v for k, v in own.items() if settings.search[k] is None}
     model = _model(settings, dataset, earlier_rules, usual_model)

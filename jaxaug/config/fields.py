@@ -1,5 +1,6 @@
 """Makes `ConfigDict`s, changes them by dotted path, and checks them."""
 
+import copy
 import os
 import runpy
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from jaxaug import data as data_sets
 from jaxaug import files, models, schema, usercode
 from jaxaug import search as searches
 from jaxaug.config import fixed_policy
-from jaxaug.config.search_section import SearchSection, kind_of
+from jaxaug.config.search_section import SearchSection, defaults, name_of
 from jaxaug.config.settings import Settings
 from jaxaug.errors import InputError, lookup, suggest
 from jaxaug.learner.optimizer import NAMES
@@ -30,8 +31,9 @@ def make_config(
     Args:
         data: A data set's name, a path, or a `jaxaug.data.Dataset`. The default is "digits".
         model: A model's name, or a Flax class or factory as for `jaxaug.models.register`.
-        search: "ohl", "autoaugment", "fast_autoaugment", "pba", "randaugment" or "none". "ohl"
-            is the paper's. The default is OHL with per-image rewards, or "none" with a `policy`.
+        search: "factors", "ohl", "autoaugment", "fast_autoaugment", "pba", "randaugment" or
+            "none". The default is "factors", or "none" with a `policy`. If no search is named and
+            one of OHL's fields is set, it is OHL with per-image rewards.
         policy: A fixed policy: a function of `jaxaug.policies` by name, or a `policy.json`.
 
     Example:
@@ -64,8 +66,8 @@ def choose(config: ConfigDict, data: Any, model: Any, search: str | None, policy
     if policy is not None:
         config.policy.name, search = os.fspath(policy), search or "none"
     if search is not None:
-        if kind_of(search) is not kind_of(config.search.name):  # It starts from its own defaults.
-            config.search = SearchSection.of(search)
+        if searches.get(search) is not searches.get(name_of(config.search)):
+            config.search = SearchSection.of(search)  # It starts from its own defaults.
         config.search.name = search
 
 
@@ -120,6 +122,18 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     return config
 
 
+def as_begun(config: Any, search: str | None) -> Any:
+    """The config for a directory that began with a `search`, which it keeps if none is named."""
+    section = dict(config.get("search", {}))
+    if section.get("name") or search not in searches.UNNAMED or name_of(section) == search:
+        return config
+    config = copy.deepcopy(config)
+    unset = {field: x for field, x in defaults(search).items() if section.get(field) is None}
+    if isinstance(config, ConfigDict):
+        return overridden(config, {f"search.{field}": x for field, x in unset.items()})
+    return {**config, "search": section | unset}
+
+
 def check(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """A config's settings, with every field present and within its limits."""
     settings = parse(config)
@@ -137,7 +151,9 @@ def parse(config: ConfigDict | Mapping[str, Any]) -> Settings:
     """`check`, without looking for any code, so that a stored config imports nothing."""
     fields = _as_text(config.to_dict() if isinstance(config, ConfigDict) else config)
     chosen = dict(fields.get("search", {}))
-    kind, name = kind_of(asked := chosen.pop("name", None)), asked or searches.DEFAULT
+    kind, asked = searches.get(name := name_of(chosen)), chosen.pop("name", None)
+    if not asked:
+        chosen = {field: x for field, x in chosen.items() if x is not None}
     for field in chosen.keys() - set(kind.Options.__struct_fields__):
         raise InputError(f"The search {name!r} has no field search.{field}; leave it unset.")
     if asked:

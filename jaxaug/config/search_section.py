@@ -1,5 +1,6 @@
 """`config.search`, whose fields depend on its `name`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -22,11 +23,13 @@ class SearchSection(ConfigDict):
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "name" and key in self and value != self[key]:
             usual, new = defaults(self[key]), defaults(value)
-            named = kind_of(self[key]).when_named
+            named = searches.get(name_of(self)).when_named
             kept = {
                 field: own
                 for field, own in self.items()
-                if field != key and kind_of(value).learns and own != usual.get(field)
+                if field != key
+                and (value is None or searches.get(value).learns)
+                and own != usual.get(field)
                 if field in new or own != named.get(field)
             }
             with self.unlocked():
@@ -37,9 +40,15 @@ class SearchSection(ConfigDict):
         super().__setitem__(key, value)
 
 
-def kind_of(name: str | None) -> type[searches.Search]:
-    return searches.get(searches.DEFAULT if name is None else name)
+def name_of(section: Mapping[str, Any] | ConfigDict) -> str:
+    """The search that a section names or, if it names none, the one that its fields are of."""
+    if (name := section.get("name")) is not None:
+        return name
+    given = {field for field, value in section.items() if value is not None}
+    return max(searches.UNNAMED, key=lambda name: len(given & defaults(name).keys()))
 
 
 def defaults(name: str | None) -> dict[str, Any]:
-    return msgspec.to_builtins(kind_of(name).Options())
+    if name is None:
+        return {field: None for own in searches.UNNAMED for field in defaults(own)}
+    return msgspec.to_builtins(searches.get(name).Options())

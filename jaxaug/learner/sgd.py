@@ -19,7 +19,7 @@ from jaxaug.learner import credit, remat
 from jaxaug.learner.loss_scale import LossScale, overflows_as_mistakes, unscaled
 from jaxaug.learner.mixing import Mixing
 from jaxaug.learner.optimizer import Optimization
-from jaxaug.learner.preprocess import Preprocess
+from jaxaug.learner.preprocess import Batch, Preprocess
 from jaxaug.learner.scores import Outputs, Scores
 from jaxaug.models import Model, Weights
 from jaxaug.ops.executor import Plan
@@ -171,6 +171,11 @@ class Learner:
         (stats, grads), losses = jax.lax.scan(add, start, (jax.random.split(key, parts), *split))
         return (losses.mean(), stats), grads
 
+    def logits(self, weights: Weights, images: Batch) -> Float[Array, "B classes"]:
+        """In evaluation mode."""
+        inputs = self.preprocess.normalize(images)
+        return with_fast_convolutions(self.model.apply, weights, inputs, None)[0]
+
     def evaluate(
         self,
         weights: Weights,
@@ -190,8 +195,7 @@ class Learner:
             images, labels = gather(chunk.images, rows), chunk.labels[rows]
             if planner:
                 images = augmenting(execute_by_shard, images, planner(number))
-            inputs = self.preprocess.normalize(images)
-            logits, _ = with_fast_convolutions(self.model.apply, weights, inputs, None)
+            logits = self.logits(weights, images)
             if sound is not None:
                 logits = overflows_as_mistakes(logits, labels, sound)
             loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels)

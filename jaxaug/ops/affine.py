@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxaug._xla import from_stored, gather
 from jaxaug.ops.indexing import Read
+from jaxaug.spec import geometry
 from jaxaug.spec.policy import Sampling
 from jaxaug.spec.units import MAX_SIDE
 
@@ -99,13 +100,24 @@ def rotate(degrees: Array, height: int, width: int) -> Affine:
     return _affine(_matrix([0, 0, width / 2], [0, 0, height / 2]) + (twice >> 1), twice_rest / 2)
 
 
+def merged(parts: tuple[str, ...], values: Float[Array, " G"], height: int, width: int) -> Affine:
+    """The one matrix of a policy's warp, in which each part has a value."""
+    a, b, c, d, e, f = geometry.matrix(zip(parts, values, strict=True), height, width, jnp)
+    entries = (a, b, c + (a + b) / 2, d, e, f + (d + e) / 2)
+    places = np.eye(6, dtype=np.float32).reshape(6, 2, 3) * ONE
+    return _affine(
+        0, sum(jnp.clip(x, -_FAR, _FAR) * at for x, at in zip(entries, places, strict=True))
+    )
+
+
 def warp(
     image: Shaped[Array, "H W C"],
     matrix: Affine,
-    fill: Shaped[Array, " C"],
+    fill: Shaped[Array, " C"] | None,
     sampling: Sampling,
     read: Read = gather,
 ) -> Shaped[Array, "H W C"]:
+    """Without a `fill`, the image is reflected at its borders."""
     if sampling == "nearest":
         return _nearest(image, matrix, fill, read)
     return _interpolated(image, matrix, fill, read, *_KERNELS[sampling])
@@ -124,9 +136,17 @@ def _inside(x: Array, y: Array, height: int, width: int) -> Bool[Array, "H W"]:
     return (x >= 0) & (x < width) & (y >= 0) & (y < height)
 
 
-def _nearest(image: Array, matrix: Affine, fill: Array, read: Read) -> Array:
+def _reflected(x: Array, y: Array, height: int, width: int) -> Int[Array, "H W"]:
+    return geometry.mirrored(y, height) * width + geometry.mirrored(x, width)
+
+
+def _nearest(image: Array, matrix: Affine, fill: Array | None, read: Read) -> Array:
     height, width, channels = image.shape
     x, y = (_coordinates(row, height, width) >> 16 for row in matrix.whole)
+    if fill is None:
+        return from_stored(
+            read, image, image.reshape(-1, channels), _reflected(x, y, height, width)
+        )
     index = jnp.where(_inside(x, y, height, width), y * width + x, height * width)
     pixels = jnp.concatenate([image.reshape(-1, channels), fill[None]])
     return from_stored(read, image, pixels, index)
@@ -146,7 +166,12 @@ _KERNELS = {"bilinear": ((0, 1), _linear), "bicubic": ((-1, 0, 1, 2), _cubic)}
 
 
 def _interpolated(
-    image: Array, matrix: Affine, fill: Array, read: Read, taps: tuple[int, ...], kernel: Callable
+    image: Array,
+    matrix: Affine,
+    fill: Array | None,
+    read: Read,
+    taps: tuple[int, ...],
+    kernel: Callable,
 ) -> Array:
     height, width, channels = image.shape
     columns, rows = jnp.arange(width)[None, :], jnp.arange(height)[:, None]
@@ -161,17 +186,24 @@ def _interpolated(
         return holder, pixel + before.astype(jnp.int32), (within - 0.5 - before)[..., None]
 
     (in_x, x, tx), (in_y, y, ty) = map(locate, matrix.whole, matrix.rest)
+
+    def mixed(tap: Callable[[int, int], Array], tx: Array, ty: Array) -> Array:
+        lines = [kernel([tap(dx, dy).astype(jnp.float32) for dx in taps], tx) for dy in taps]
+        return jnp.clip(kernel(lines, ty), 0, 255).astype(image.dtype)
+
+    def reflecting(pixels: Array, xs: dict, ys: dict, tx: Array, ty: Array) -> Array:
+        return mixed(lambda dx, dy: read(pixels, ys[dy] + xs[dx]), tx, ty)
+
+    def filling(padded: Array, first: Array, tx: Array, ty: Array, inside: Array) -> Array:
+        value = mixed(lambda dx, dy: read(padded, first + dy * (width + 4) + dx), tx, ty)
+        return jnp.where(inside[..., None], value, jnp.asarray(fill))
+
+    if fill is None:
+        xs = {dx: geometry.mirrored(x + dx, width) for dx in taps}
+        ys = {dy: geometry.mirrored(y + dy, height) * width for dy in taps}
+        return from_stored(reflecting, image, image.reshape(-1, channels), xs, ys, tx, ty)
     # With the edges repeated, every tap is a fixed distance from the first.
     padded = jnp.pad(image, ((2, 2), (2, 2), (0, 0)), mode="edge").reshape(-1, channels)
     inside = _inside(in_x, in_y, height, width)
     first = jnp.where(inside, (y + 2) * (width + 4) + x + 2, width + 5)
-
-    def sample(padded: Array, first: Array, tx: Array, ty: Array, inside: Array) -> Array:
-        def line(dy: int) -> Array:
-            row = first + dy * (width + 4)
-            return kernel([read(padded, row + dx).astype(jnp.float32) for dx in taps], tx)
-
-        value = jnp.clip(kernel([line(dy) for dy in taps], ty), 0, 255).astype(image.dtype)
-        return jnp.where(inside[..., None], value, fill)
-
-    return from_stored(sample, image, padded, first, tx, ty, inside)
+    return from_stored(filling, image, padded, first, tx, ty, inside)

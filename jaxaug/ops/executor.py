@@ -20,9 +20,23 @@ from jaxaug.ops import affine, forms
 from jaxaug.ops.builtin import IDENTITY
 from jaxaug.ops.forms import Form
 from jaxaug.ops.indexing import Indexing
-from jaxaug.ops.kinds import Blend, Draw, General, Image, Op, Tone, Warp, blend
+from jaxaug.ops.kinds import REGISTRY, Blend, Draw, General, Image, Op, Tone, Warp, blend
+from jaxaug.spec import geometry, units
 from jaxaug.spec.policy import Sampling, luma
 from jaxaug.trees import static
+
+
+class Layout(NamedTuple):
+    """What is fixed about a plan besides its ops, for a policy of independent factors."""
+
+    warp: tuple[str, ...] = ()
+    """The parts of the one warp that comes before the slots."""
+    reflects: bool = False
+    """Whether that warp reflects the image at its borders, where it would show the fill."""
+    last: tuple[int, ...] = ()
+    """Each of the last slots holds this op or the identity, so no other need be run there."""
+    only_last: frozenset[int] = frozenset()
+    """The ops that no other slot holds."""
 
 
 @jax.tree_util.register_dataclass
@@ -36,6 +50,23 @@ class Plan:
     fill: Int[Array, " 3"]
     ops: tuple[Op, ...] = static()
     sampling: Sampling = static()
+    warp: Float[Array, "B G"] | None = None
+    """The value of each of the layout's G parts."""
+    layout: Layout = static(Layout())
+
+    def per_image(self, function: Callable[[Any], Any]) -> "Plan":
+        """The plan with a function applied to each array that has a row for every image."""
+        own = {name: getattr(self, name) for name in ("op", "value", "seed", "warp")}
+        return dataclasses.replace(self, **jax.tree.map(function, own))
+
+    def of_image(self, row: int) -> list[tuple[str, float]]:
+        """What is done to one image, as `jaxaug.pillow.Transform.draw` gives it."""
+        parts = zip(
+            self.layout.warp, () if self.warp is None else self.warp[row].tolist(), strict=True
+        )
+        slots = zip(self.op[row].tolist(), self.value[row].tolist(), strict=True)
+        warp = [(units.WARP + op, value) for op, value in parts if value != geometry.neutral(op)]
+        return warp + [(self.ops[op].name, value) for op, value in slots if op]
 
     @property
     def pairs_images(self) -> bool:
@@ -56,6 +87,8 @@ class _Job(NamedTuple):
     seed: UInt32[Array, " L"]
     fill: Shaped[Array, " C"]
     partner: Image | None
+    warp: Any
+    """The values of the layout's warp, if it has one, and then the matrix that they make."""
 
 
 def execute(
@@ -67,7 +100,8 @@ def execute(
 ) -> Shaped[Array, "B H W C"]:
     """Runs a plan. SamplePairing's partner is the image before, unless `partners` are given."""
     forms.check(form)
-    if all(op is IDENTITY for op in plan.ops) or 0 in plan.op.shape:
+    has_slots = plan.op.shape[1] and any(op is not IDENTITY for op in plan.ops)
+    if not len(images) or not (has_slots or plan.layout.warp):
         return images
     batch, channels = images.shape[0], images.shape[3]
     fill = plan.fill if plan.fill.size == channels else luma(*plan.fill)
@@ -75,16 +109,32 @@ def execute(
     if partners is None and plan.pairs_images:
         partners = jnp.roll(images, 1, axis=0)
     # Changes no pixel. Under shard_map, it marks the images as varying wherever their draws do.
-    images = jnp.where(plan.op[0, 0] < 0, images, images)
-    run = functools.partial(_in_form, form, plan.ops, plan.sampling)
-    return _foldable(run)(_Job(images, plan.op, plan.value, plan.seed, fill, partners))
+    images = jnp.where((plan.op if has_slots else plan.warp)[0, 0] < 0, images, images)  # type: ignore[index]
+    run = functools.partial(_in_form, form, plan.ops, plan.sampling, plan.layout)
+    return _foldable(run)(_Job(images, plan.op, plan.value, plan.seed, fill, partners, plan.warp))
 
 
-def _in_form(form: Form | None, ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
-    form = form or forms.choose(_for_trial, ops, sampling, jobs.image.shape)
+def _in_form(
+    form: Form | None, ops: tuple[Op, ...], sampling: Sampling, layout: Layout, jobs: _Job
+) -> Array:
+    timed = (*ops, REGISTRY["rotate"]) if layout.warp else ops
+    form = form or forms.choose(_for_trial, timed, sampling, jobs.image.shape)
+    matrices = None
+    if layout.warp:
+        merge = functools.partial(affine.merged, layout.warp)
+        matrices = barrier(jax.vmap(merge, (0, None, None))(jobs.warp, *jobs.image.shape[1:3]))
+    indexing = forms.indexing(form, *jobs.image.shape[1:3])
+
+    def warped(job: _Job) -> Image:
+        matrix, fill = job.warp, None if layout.reflects else job.fill
+        return (
+            affine.warp(job.image, matrix, fill, sampling, indexing.read) if matrix else job.image
+        )
+
+    jobs = jobs._replace(warp=matrices)
     if form == "looped":
-        return _looped(ops, sampling, jobs)
-    return _batched(form, ops, sampling, jobs)
+        return _looped(ops, sampling, warped, jobs)
+    return _batched(form, ops, sampling, layout, warped, jobs)
 
 
 def _for_trial(
@@ -110,7 +160,9 @@ def _foldable(run: Callable[[_Job], Array]) -> Callable[[_Job], Array]:
     return foldable
 
 
-def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+def _looped(
+    ops: tuple[Op, ...], sampling: Sampling, warped: Callable[[_Job], Image], jobs: _Job
+) -> Array:
     # All warps share one branch, which is most of what there is to compile.
     warps = {index: op for index, op in enumerate(ops) if isinstance(op, Warp)}
     others = list(dict.fromkeys(op for op in ops if not isinstance(op, Warp)))
@@ -129,22 +181,37 @@ def _looped(ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
                 functions.append(lambda image: affine.warp(image, matrix, job.fill, sampling))
             return jax.lax.switch(branch, functions, image), None
 
-        return jax.lax.scan(run_slot, job.image, (branches, job.value, job.seed, matrices))[0]
+        return jax.lax.scan(run_slot, warped(job), (branches, job.value, job.seed, matrices))[0]
 
     return jax.lax.map(lambda args: run_job(*args), (jobs, branches, matrices))
 
 
-def _batched(form: Form, ops: tuple[Op, ...], sampling: Sampling, jobs: _Job) -> Array:
+def _batched(
+    form: Form,
+    ops: tuple[Op, ...],
+    sampling: Sampling,
+    layout: Layout,
+    warped: Callable[[_Job], Image],
+    jobs: _Job,
+) -> Array:
     batch, height, width, _ = jobs.image.shape
     indexing, piece = forms.indexing(form, height, width), forms.dense_piece(height, width)
 
+    def among(indices: set[int]) -> tuple[Op, ...]:
+        return tuple(op if index in indices else IDENTITY for index, op in enumerate(ops))
+
     def run_job(job: _Job) -> Array:
-        def run_slot(image: Array, slot: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        def run_slot(own: tuple[Op, ...], image: Array, slot: Any) -> tuple[Array, None]:
             op, value, seed = slot
             draw = Draw(value, seed, job.fill, sampling, job.partner)
-            return barrier(_without_branching(ops, indexing, op, image, draw)), None
+            return barrier(_without_branching(own, indexing, op, image, draw)), None
 
-        return jax.lax.scan(run_slot, job.image, (job.op, job.value, job.seed), unroll=2)[0]
+        slots, free = (job.op, job.value, job.seed), len(job.op) - len(layout.last)
+        run_free = functools.partial(run_slot, among(set(range(len(ops))) - layout.only_last))
+        image = jax.lax.scan(run_free, warped(job), [x[:free] for x in slots], unroll=2)[0]
+        for slot, only in enumerate(layout.last, free):
+            image, _ = run_slot(among({only}), image, [x[slot] for x in slots])
+        return image
 
     if form == "batched" or batch <= piece:
         return jax.vmap(run_job)(jobs)

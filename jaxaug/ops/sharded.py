@@ -1,5 +1,6 @@
 """Runs the executor on a batch that is spread over devices."""
 
+import dataclasses
 import math
 
 import jax
@@ -20,7 +21,7 @@ def execute_by_shard(images: Array, plan: Plan, form: Form | None = None) -> Arr
     if not explicit and (not automatic or len(images) % shards):
         return execute(images, plan, form=form)
     rows = PartitionSpec(sharding.spec[0] if explicit else tuple(automatic))
-    layout = Plan(rows, rows, rows, PartitionSpec(), plan.ops, plan.sampling)  # type: ignore[arg-type]
+    layout = dataclasses.replace(plan.per_image(lambda _: rows), fill=PartitionSpec())  # type: ignore[arg-type]
     if explicit:
         images, plan = jax.tree.map(
             lambda array, spec: jax.reshard(array, sharding.update(spec=spec)),

@@ -1,13 +1,14 @@
 """Every built-in op on PIL images. These are the reference that the JAX ops are tested against."""
 
 import dataclasses
+import math
 import random
 from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from jaxaug.spec import units
+from jaxaug.spec import geometry, units
 
 
 @dataclasses.dataclass(slots=True)
@@ -27,6 +28,28 @@ def _affine(image: Image.Image, context: Context, *matrix: float) -> Image.Image
     return image.transform(
         image.size, Image.Transform.AFFINE, matrix, context.resample, fillcolor=context.fill
     )
+
+
+def merged_warp(
+    image: Image.Image, parts: list[tuple[str, float]], context: Context, reflects: bool
+) -> Image.Image:
+    """A policy's one warp. Pillow has no reflected border, so it is given a larger image."""
+    width, height = image.size
+    parts = [(op, value if geometry.PARTS[op] else 1) for op, value in parts]
+    a, b, c, d, e, f = (round(x, 12) for x in geometry.matrix(parts, height, width))
+    if not reflects:
+        return _affine(image, context, a, b, c, d, e, f)
+    columns, rows = _reach(a * width, b * height, c), _reach(d * width, e * height, f)
+    pixels = np.asarray(image).take(geometry.mirrored(rows, height), axis=0)
+    larger = Image.fromarray(pixels.take(geometry.mirrored(columns, width), axis=1))
+    matrix = (a, b, c - columns[0], d, e, f - rows[0])
+    return larger.transform(image.size, Image.Transform.AFFINE, matrix, context.resample)
+
+
+def _reach(across: float, down: float, start: float) -> np.ndarray:
+    """The source pixels along one axis that a warp may read, with those that a cubic needs."""
+    corners = (start, start + across, start + down, start + across + down)
+    return np.arange(math.floor(min(corners)) - 2, math.ceil(max(corners)) + 2)
 
 
 def _mapped(image: Image.Image, table: list[int]) -> Image.Image:

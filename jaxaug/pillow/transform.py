@@ -11,10 +11,11 @@ from PIL import Image
 from jaxaug import files
 from jaxaug.errors import InputError
 from jaxaug.pillow import samples
-from jaxaug.pillow.ops import GEOMETRIC, OPS, Context
+from jaxaug.pillow.ops import GEOMETRIC, OPS, Context, merged_warp
 from jaxaug.pillow.workers import SharedIntegers, Streams
 from jaxaug.spec import policy_file, units
-from jaxaug.spec.policy import PolicySpec, luma, rgb, signed
+from jaxaug.spec.policy import PolicySpec, Stage, Step, luma, rgb, signed
+from jaxaug.spec.units import WARP
 
 UserOp = Callable[[Image.Image, float], Image.Image]
 _USER_OPS: dict[str, UserOp] = {}
@@ -57,11 +58,9 @@ class Transform:
         used = {step.op for _, step in self.spec.steps()}
         self._user_ops = {name: op for name, op in _USER_OPS.items() if name in used}
         self._pairs_images = "sample_pairing" in used
-        self._may_move_pixels = bool(used & GEOMETRIC or self._user_ops)
-        self._edges = [
-            list(itertools.accumulate(choice.weight for choice in stage.choices))
-            for stage in self.spec.stages
-        ]
+        warps = any(stage.warp for stage in self.spec.stages)
+        self._may_move_pixels = bool(warps or used & GEOMETRIC or self._user_ops)
+        self._adopt(self.spec)
         self._resample = Image.Resampling[self.spec.sampling.upper()]
         self._fills = {"RGB": rgb(self.spec.fill), "L": luma(*rgb(self.spec.fill))}
         self._stage = SharedIntegers([0 if len(self._edges) == 1 else -1])
@@ -83,29 +82,45 @@ class Transform:
         self._stage.values[0] = bisect.bisect_right(ends, progress)
 
     def draw(self, height: int, width: int) -> list[tuple[str, float]]:
-        """Draws the ops for one image, each with its value in natural units."""
+        """Draws the ops for one image, each with its value in natural units.
+
+        The parts of a policy's one warp come first, under names such as "warp.zoom".
+        """
+        stage, edges = self._stage_for(height, width)
+        self._streams.next_image()
+        uniform = self._streams.rng.random
+        plan = [(WARP + op, value) for op, value in self._taken(stage.warp, height, width)]
+        for _ in range(stage.draws):
+            choice = stage.choices[bisect.bisect(edges, uniform() * edges[-1], 0, len(edges) - 1)]
+            plan += self._taken(choice.steps, height, width)
+        return plan + self._taken(stage.then, height, width)
+
+    def _adopt(self, spec: PolicySpec) -> None:
+        self.spec = spec
+        self._edges = [
+            list(itertools.accumulate(choice.weight for choice in stage.choices))
+            for stage in spec.stages
+        ]
+
+    def _stage_for(self, height: int, width: int) -> tuple[Stage, list[float]]:
+        """The stage in force, and its choices' cumulative weights."""
         index = self._stage.values[0]
         if index < 0:
             raise InputError("This policy is a schedule: call set_progress(epoch / epochs) first.")
-        self._streams.next_image()
-        stage, edges, uniform = (
-            self.spec.stages[index],
-            self._edges[index],
-            self._streams.rng.random,
-        )
-        plan = []
-        for _ in range(stage.draws):
-            choice = stage.choices[bisect.bisect(edges, uniform() * edges[-1], 0, len(edges) - 1)]
-            for step in choice.steps:
-                if uniform() >= step.probability:
-                    continue
-                low, high = step.bounds
-                magnitude = low + (high - low) * uniform()
-                if step.unit in units.LENGTH_UNITS[1:]:
-                    magnitude *= units.side_length(step.op, height, width)
-                if step.unit == "side_truncated":
-                    magnitude = int(magnitude + math.copysign(units.TRUNCATION_SLACK, magnitude))
-                plan.append((step.op, signed(magnitude, step.sign, uniform() < 0.5)))
+        return self.spec.stages[index], self._edges[index]
+
+    def _taken(self, steps: tuple[Step, ...], height: int, width: int) -> list[tuple[str, float]]:
+        plan, uniform = [], self._streams.rng.random
+        for step in steps:
+            if uniform() >= step.probability:
+                continue
+            low, high = step.bounds
+            magnitude = low + (high - low) * uniform()
+            if step.unit in units.LENGTH_UNITS[1:]:
+                magnitude *= units.side_length(step.op, height, width)
+            if step.unit == "side_truncated":
+                magnitude = int(magnitude + math.copysign(units.TRUNCATION_SLACK, magnitude))
+            plan.append((step.op, signed(magnitude, step.sign, uniform() < 0.5)))
         return plan
 
     def __call__(self, *inputs: Any) -> Any:
@@ -131,7 +146,10 @@ class Transform:
         )
         if self._pairs_images:
             self._previous = image.copy()
-        for op, value in plan:
+        parts = [(op.removeprefix(WARP), value) for op, value in plan if op.startswith(WARP)]
+        if parts:
+            image = merged_warp(image, parts, context, self.spec.border == "reflect")
+        for op, value in plan[len(parts) :]:
             own = self._user_ops.get(op)
             image = own(image, value) if own else OPS[op](image, value, context)
         return image

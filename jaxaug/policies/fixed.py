@@ -11,7 +11,7 @@ import msgspec
 
 from jaxaug import files, schema, spaces
 from jaxaug.errors import InputError, lookup
-from jaxaug.policies.policy import Policy, Schedule, from_spec
+from jaxaug.policies.policy import Policy, Schedule, described, from_spec
 from jaxaug.spec import policy_file
 from jaxaug.spec.autoaugment_tables import TABLES
 from jaxaug.spec.policy import Choice, Fill, PolicySpec, Sampling, Stage, Step
@@ -80,7 +80,7 @@ def rand_augment(
     others = ("google", "timm", "timm_increasing")
     space = _convention("randaugment", convention, others).without(exclude)
     stage = rand_augment_stage(space, num_ops, magnitude, probability)
-    return _single(space.describe(stage, **look))
+    return described(space.describe(stage, **look))
 
 
 def rand_augment_stage(
@@ -168,7 +168,7 @@ def ordered_pairs(
         (1296,)
     """
     probability = schema.parse(probability, schema.Fraction, "probability")
-    return _single(spaces.get(space).without(exclude).ordered_pairs(probability))
+    return described(spaces.get(space).without(exclude).ordered_pairs(probability))
 
 
 def from_choices(
@@ -186,7 +186,7 @@ def from_choices(
     rows = tuple(c if isinstance(c, Choice) else Choice(tuple(c)) for c in choices)
     given = {name: value for name, value in look.items() if value is not None}
     stage = {"choices": rows, "draws": draws}
-    return _single(schema.parse({"stages": [stage], **given}, PolicySpec))
+    return described(schema.parse({"stages": [stage], **given}, PolicySpec))
 
 
 def schedule(policies: Sequence[Policy], until: Sequence[float] | None = None) -> Policy | Schedule:
@@ -234,10 +234,4 @@ def _convention(family: str, convention: str | Space, others: tuple[str, ...]) -
 
 def _build(space: Space, choices: list[Choice], draws: int, look: FillAndSampling) -> Policy:
     draws = schema.parse(draws, schema.Natural, "num_ops")
-    return _single(space.describe(Stage(tuple(choices), draws), **look))
-
-
-def _single(spec: PolicySpec) -> Policy:
-    policy = from_spec(spec)
-    assert isinstance(policy, Policy)
-    return policy
+    return described(space.describe(Stage(tuple(choices), draws), **look))

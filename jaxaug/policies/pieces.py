@@ -4,9 +4,9 @@ glibc maps a result of over 32 MB afresh at every call, and its page faults take
 the ops. Smaller results reuse memory, and NumPy asks for huge pages for the whole.
 """
 
-import dataclasses
 import functools
 import math
+import operator
 from typing import Any
 
 import jax
@@ -41,8 +41,7 @@ def executed(images: Any, plan: Plan, form: Form | None) -> Shaped[Array, "*batc
     for start in range(0, len(pixels), size):
         # All have one size, so as to compile once. The image before is SamplePairing's partner.
         rows, wanted = np.arange(start - 1, start + size) % len(pixels), result[start:][:size]
-        draws = {name: getattr(plan, name)[rows] for name in ("op", "value", "seed")}
-        done = _piece(pixels[rows], dataclasses.replace(plan, **draws), form)
+        done = _piece(pixels[rows], plan.per_image(operator.itemgetter(rows)), form)
         wanted[:] = np.asarray(done)[1:][: len(wanted)]
     return jax.device_put(result.reshape(images.shape), may_alias=True)
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,26 +15,13 @@ from jaxaug import files
 from jaxaug._xla import gather, rank
 from jaxaug.errors import lookup
 from jaxaug.ops import kinds
-from jaxaug.ops.executor import Plan
-from jaxaug.spec import policy_file, units
-from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Sign, Stage, Step, rgb
+from jaxaug.ops.executor import Layout, Plan
+from jaxaug.policies import encoding
+from jaxaug.policies.encoding import Steps
+from jaxaug.spec import geometry, policy_file, units
+from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Stage, Step, rgb
 from jaxaug.spec.space import Space
 from jaxaug.trees import static
-
-_SIGNS = get_args(Sign)
-_ABSENT = -1  # In `Steps.op`: pads a choice that has fewer steps than the longest.
-_NO_MAGNITUDE = -1  # In `Steps.unit`.
-
-
-class Steps(NamedTuple):
-    """The fields of `Step`, for the S steps of each of K choices."""
-
-    op: Int[Array, "K S"]
-    low: Float[Array, "K S"]
-    high: Float[Array, "K S"]
-    unit: Int[Array, "K S"]
-    sign: Int[Array, "K S"]
-    probability: Float[Array, "K S"]
 
 
 class _Exportable:
@@ -55,6 +42,7 @@ class _Exportable:
 class Policy(_Exportable):
     """Each image draws `draws` of K weighted choices, and each choice is S steps.
 
+    A policy of independent factors also has a `warp` before the draws, and steps after them.
     The arrays are values, so changing them compiles nothing. `ops[0]` is the identity.
 
     Example:
@@ -73,6 +61,9 @@ class Policy(_Exportable):
     max_draws: int = static()
     sampling: Sampling = static()
     space: str = static()
+    factors: Steps | None = None
+    """The steps of the warp, and then those that follow the draws."""
+    layout: Layout = static(Layout())
 
     def at(self, progress: ArrayLike) -> "Policy":
         """A policy is the same at every point of training."""
@@ -86,7 +77,7 @@ class Policy(_Exportable):
     ) -> tuple[Plan, Int[Array, "B draws"]]:
         """Draws a plan for `batch` images of a size. Also returns the choices that it drew."""
         bits = self._bits(key, batch)
-        choices = _categorical(bits[..., 0], self.weights)
+        choices = _categorical(bits[0][..., 0], self.weights)
         return self._plan(bits, choices, height, width), choices
 
     @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -97,32 +88,45 @@ class Policy(_Exportable):
         choices = jnp.asarray(choices)
         return self._plan(self._bits(key, len(choices)), choices, height, width)
 
-    def _bits(self, key: PRNGKeyArray, batch: int) -> UInt32[Array, "B draws words"]:
-        """A word for each choice, and three for each of its steps."""
+    def _bits(self, key: PRNGKeyArray, batch: int) -> tuple[UInt32[Array, "B draws words"], Array]:
+        """A word for each choice and three for each of its steps, and three for each factor."""
         shape = (batch, self.max_draws, 1 + 3 * self.steps.op.shape[-1])
+        own, more = math.prod(shape), 3 * (len(self.layout.warp) + len(self.layout.last))
         # Drawn flat, the same bits take a third of the time to compile on a CPU.
-        return jax.random.bits(key, (math.prod(shape),), jnp.uint32).reshape(shape)
+        bits = jax.random.bits(key, (own + batch * more,), jnp.uint32)
+        return bits[:own].reshape(shape), bits[own:].reshape(batch, more)
 
-    def _plan(self, bits: Array, choices: Array, height: int, width: int) -> Plan:
-        coins, positions, seeds = jnp.split(bits[..., 1:], 3, axis=-1)
+    def _plan(self, bits: tuple[Array, Array], choices: Array, height: int, width: int) -> Plan:
         table = jnp.stack([field.astype(jnp.float32) for field in self.steps], axis=1)
         step = Steps(*jnp.moveaxis(gather(table, choices), 2, 0))  # One gather compiles faster.
-
         in_use = jnp.arange(self.max_draws)[:, None] < self.draws
-        op = jnp.where(in_use & (_unit_interval(coins) < step.probability), step.op, 0)
-        op = op.astype(jnp.int32)
-        magnitude = step.low + (step.high - step.low) * _unit_interval(positions)
         sides = jnp.array([units.side_length(o.name, height, width) for o in self.ops], jnp.float32)
-        magnitude *= jnp.where(step.unit > 0, gather(sides, op), 1)
-        truncated = jnp.trunc(magnitude + jnp.sign(magnitude) * units.TRUNCATION_SLACK)
-        magnitude = jnp.where(step.unit == 2, truncated, magnitude)
-        flipped = (step.sign > 0) & (coins & 1 == 1)
-        value = (step.sign == 2) + jnp.where(flipped, -magnitude, magnitude)
-
+        op = jnp.where(in_use, jnp.maximum(step.op, 0), 0).astype(jnp.int32)
+        is_on, *rest = _drawn(step, bits[0][..., 1:], gather(sides, op))
         op, value, seeds = (
-            a.reshape(len(bits), math.prod(a.shape[1:])) for a in (op, value, seeds)
+            a.reshape(len(choices), math.prod(a.shape[1:])) for a in (op * is_on, *rest)
         )
-        return Plan(op, value, seeds, self.fill, self.ops, self.sampling)
+        plan = Plan(op, value, seeds, self.fill, self.ops, self.sampling)
+        return self._with_factors(plan, bits[1], height, width) if self.factors else plan
+
+    def _with_factors(self, plan: Plan, bits: Array, height: int, width: int) -> Plan:
+        assert self.factors is not None
+        parts, last = self.layout.warp, np.array(self.layout.last, np.int32)
+        names = [*parts, *(self.ops[op].name for op in last)]
+        sides = np.array([units.side_length(name, height, width) for name in names], np.float32)
+        is_on, value, seeds = _drawn(self.factors, bits, sides)
+        flips = np.array([geometry.PARTS[name] is None for name in parts], bool)
+        neutral, count = np.array([*map(geometry.neutral, parts)], np.float32), len(parts)
+        return dataclasses.replace(
+            plan,
+            op=jnp.concatenate([plan.op, is_on[:, count:] * last], axis=1),
+            value=jnp.concatenate([plan.value, value[:, count:]], axis=1),
+            seed=jnp.concatenate([plan.seed, seeds[:, count:]], axis=1),
+            warp=jnp.where(is_on[:, :count], jnp.where(flips, 1, value[:, :count]), neutral)
+            if parts
+            else None,
+            layout=self.layout,
+        )
 
     def to_spec(self) -> PolicySpec:
         return _to_spec([self], [1.0])
@@ -149,7 +153,7 @@ class Schedule(_Exportable):
     def to_spec(self) -> PolicySpec:
         stages = jax.device_get(self.stages)
         each = [jax.tree.map(lambda f, i=i: f[i], stages) for i in range(len(self.ends))]
-        return _to_spec(each, [_decimal(end) for end in np.asarray(self.ends)])
+        return _to_spec(each, [encoding.decimal(end) for end in np.asarray(self.ends)])
 
 
 @jax.tree_util.register_dataclass
@@ -179,6 +183,18 @@ def _row(policies: Policy, index: ArrayLike) -> Policy:
     return jax.tree.map(lambda field: jnp.asarray(field)[index], policies)
 
 
+def _drawn(step: Steps, bits: Array, sides: ArrayLike) -> tuple[Array, Array, Array]:
+    """Whether each step is taken, its value, and its seed, from three words a step."""
+    coins, positions, seeds = jnp.split(bits, 3, axis=-1)
+    magnitude = step.low + (step.high - step.low) * _unit_interval(positions)
+    magnitude *= jnp.where(step.unit > 0, sides, 1)
+    truncated = jnp.trunc(magnitude + jnp.sign(magnitude) * units.TRUNCATION_SLACK)
+    magnitude = jnp.where(step.unit == 2, truncated, magnitude)
+    flipped = (step.sign > 0) & (coins & 1 == 1)
+    value = (step.sign == 2) + jnp.where(flipped, -magnitude, magnitude)
+    return _unit_interval(coins) < step.probability, value, seeds
+
+
 def _unit_interval(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
     return (bits >> 8).astype(jnp.float32) * 2.0**-24
 
@@ -204,68 +220,48 @@ def from_spec(spec: PolicySpec) -> Policy | Schedule:
     return jax.device_put(Schedule(stages, ends))  # type: ignore[arg-type]
 
 
+def described(spec: PolicySpec) -> Policy:
+    """`from_spec`, for a description of one stage."""
+    policy = from_spec(spec)
+    assert isinstance(policy, Policy)
+    return policy
+
+
 def _stacked(look: PolicySpec, stages: Sequence[Stage], ops: Iterable[str], draws: int) -> Policy:
     """The stages as rows of one policy's arrays, with the space, fill and sampling of `look`."""
     names = ["identity", *sorted(set(ops) - {"identity"})]
-    count = max(len(stage.choices) for stage in stages)
-    length = max(len(choice.steps) for stage in stages for choice in stage.choices)
-
-    weights: Any = np.zeros((len(stages), count), np.float32)
-    numbers = np.zeros((*weights.shape, length), np.int32)
-    distinct: dict[Step | None, int] = {None: 0}
-    for i, stage in enumerate(stages):
-        own = np.array([choice.weight for choice in stage.choices])
-        # Keeps the weights within float32.
-        weights[i, : len(own)] = own if 1e-12 < own.max() < 1e12 else own / own.max()
-        numbers[i, : len(own)] = [
-            [distinct.setdefault(step, len(distinct)) for step in choice.steps]
-            + [0] * (length - len(choice.steps))
-            for choice in stage.choices
-        ]
-    table = np.array([_encode(s, names) if s else (_ABSENT, 0, 0, 0, 0, 0) for s in distinct])
-    types = (np.int32, np.float32, np.float32, np.int32, np.int32, np.float32)
-    steps = Steps._make(row.astype(kind)[numbers] for row, kind in zip(table.T, types, strict=True))
+    weights, steps = encoding.of_choices(stages, names)
+    factors, layout = encoding.of_factors(stages, names, look.border == "reflect")
     each: Any = np.array([stage.draws for stage in stages], np.int32)
     fill: Any = np.array([rgb(look.fill)] * len(stages), np.int32)
     known = tuple(lookup(kinds.REGISTRY, name, "op") for name in names)
-    return Policy(weights, steps, each, fill, known, draws, look.sampling, look.space)
-
-
-def _encode(step: Step, names: list[str]) -> tuple[float, ...]:
-    unit = units.LENGTH_UNITS.index(step.unit) if step.unit in units.LENGTH_UNITS else 0
-    unit = _NO_MAGNITUDE if step.magnitude is None else unit
-    return names.index(step.op), *step.bounds, unit, _SIGNS.index(step.sign), step.probability
-
-
-def _decode(policy: Policy, *fields: float) -> Step:
-    op, low, high, unit, sign, p = fields
-    name, unit, sign = policy.ops[int(op)].name, int(unit), int(sign)
-    if unit == _NO_MAGNITUDE:
-        return Step(name, probability=_decimal(p))
-    magnitude = _decimal(low) if low == high else (_decimal(low), _decimal(high))
-    length_unit = units.LENGTH_UNITS[unit] if unit else None
-    return Step(name, magnitude, length_unit, _SIGNS[sign], _decimal(p))
+    return Policy(
+        weights, steps, each, fill, known, draws, look.sampling, look.space, factors, layout
+    )
 
 
 def _to_spec(policies: list[Policy], ends: list[float]) -> PolicySpec:
-    decode = functools.cache(functools.partial(_decode, policies[0]))
+    first = policies[0]
+    names = [op.name for op in first.ops]
+    decode = functools.cache(functools.partial(encoding.decode, (*names, *geometry.PARTS)))
 
     @functools.cache  # The stages of a long schedule often differ only in their weights.
     def rows(table: bytes) -> list[tuple[Step, ...]]:
-        fields = np.frombuffer(table).reshape(*policies[0].steps.op.shape, len(Steps._fields))
-        return [tuple(decode(*s) for s in row if s[0] != _ABSENT) for row in fields.tolist()]
+        fields = np.frombuffer(table).reshape(*first.steps.op.shape, len(Steps._fields))
+        return [*map(present, fields.tolist())]
 
-    stages = []
+    def present(row: list[list[float]]) -> tuple[Step, ...]:
+        return tuple(decode(*step) for step in row if step[0] != encoding.ABSENT)
+
+    stages, count = [], len(first.layout.warp)
     for policy, end in zip(jax.device_get(policies), ends, strict=True):
         steps = rows(np.stack(policy.steps, -1, dtype=np.float64).tobytes())
         weights = policy.weights.astype(np.float32).astype(str).astype(float).tolist()
         choices = [Choice(*pair) for pair in zip(steps, weights, strict=True) if any(pair)]
-        stages.append(Stage(tuple(choices), int(policy.draws), end))
-    red, green, blue = np.asarray(policies[0].fill).tolist()
+        own = np.stack(policy.factors, -1, dtype=np.float64).tolist() if policy.factors else []
+        factors = present(own[:count]), present(own[count:])
+        stages.append(Stage(tuple(choices), int(policy.draws), end, *factors))
+    red, green, blue = np.asarray(first.fill).tolist()
     fill = red if red == green == blue else (red, green, blue)
-    return PolicySpec(tuple(stages), policies[0].space, fill, policies[0].sampling)
-
-
-def _decimal(value: Any) -> float:
-    """The shortest decimal that gives this float32 back: 0.1, not 0.10000000149."""
-    return float(str(np.float32(value)))
+    border: Any = "reflect" if first.layout.reflects else "fill"
+    return PolicySpec(tuple(stages), first.space, fill, first.sampling, border)

@@ -6,6 +6,7 @@ from jaxaug.errors import InputError, lookup
 from jaxaug.schema import Record
 from jaxaug.search.autoaugment import AutoAugment
 from jaxaug.search.children import ChildOptions, Children
+from jaxaug.search.factors import Factors
 from jaxaug.search.fast_autoaugment import FastAutoAugment
 from jaxaug.search.ohl import Ohl
 from jaxaug.search.pba import Pba
@@ -20,6 +21,7 @@ __all__ = [
     "ChildOptions",
     "Children",
     "Control",
+    "Factors",
     "FastAutoAugment",
     "Ohl",
     "Outcome",
@@ -35,11 +37,13 @@ __all__ = [
     "register",
 ]
 
-DEFAULT = "ohl"
-"""The search of a config that names none. Its `when_named` does not apply then."""
+UNNAMED = ("factors", "ohl")
+"""A config that names no search gets the first of these that has every field that it sets. Their
+`when_named` does not apply then."""
 
 _BUILT_IN: dict[str, type[Search]] = {
     "none": Plain,
+    "factors": Factors,
     "ohl": Ohl,
     "autoaugment": AutoAugment,
     "fast_autoaugment": FastAutoAugment,

@@ -6,20 +6,19 @@ The algorithm is in `jaxaug/ohl/`.
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import msgspec
 import optax
 
 from jaxaug import ohl, usercode
-from jaxaug.data.feed import Chunk
 from jaxaug.errors import InputError, lookup
 from jaxaug.ohl.factories import ESTIMATORS, RuleOptions, Share
 from jaxaug.ohl.paper import Baseline, Shared, ohl_round
 from jaxaug.schema import NonNegative, Positive
-from jaxaug.search.protocol import Control, Outcome, Replicas, Reward, Workload
-from jaxaug.search.rounds import CompiledSearch, RoundRunner
+from jaxaug.search.protocol import Control, Outcome, Replicas, Reward
+from jaxaug.search.rounds import CompiledSearch, SamplingRunner
 from jaxaug.search.task import Task
 from jaxaug.usercode.optimizers import with_plain_state
 
@@ -90,7 +89,11 @@ class Ohl(CompiledSearch):
             dataclasses.replace(rule, scale=scale, version=version),
             options.shuffle_rewards,
         )
-        super().__init__(_Runner(task.rewarding(options.reward), options.num_replicas, estimator))
+        count, images = options.num_replicas, task.images_per_round
+        samples = estimator.samples(images) or ()
+        thins = bool(samples) and count == 1 and not estimator.compares_replicas
+        task = task.rewarding(options.reward)
+        super().__init__(SamplingRunner(task, count, samples, estimator.cost(images), thins))
 
     @functools.cached_property
     def settings(self) -> tuple[ohl.Rule, Any]:
@@ -186,35 +189,3 @@ def _optimizer(options: OhlOptions) -> tuple[Any, float]:
 @functools.cache
 def _at_rate_one(optimizer: usercode.Pinned) -> Any:
     return with_plain_state(optimizer.code(1.0) if callable(optimizer.code) else optimizer.code)
-
-
-class _Runner(RoundRunner):
-    """Also gives each round the images that the estimator asks for."""
-
-    def __init__(self, task: Task, count: int, estimator: ohl.Estimator) -> None:
-        super().__init__(task, count)
-        images = min(task.steps_per_round, task.total_steps) * task.batch_size
-        self._samples, self._cost = estimator.samples(images), estimator.cost(images)
-        # A score that nothing is compared with is only for the log, and a sample will do.
-        self._logged = None
-        if (
-            self._samples
-            and count == 1
-            and not (estimator.compares_replicas or task.scoring.needs_logits)
-        ):
-            self._logged = min(max(self._samples[0], task.batch_size), self.scored_images)
-
-    @property
-    def workload(self) -> Workload:
-        whole, rounds, count = self.scored_images, self.task.rounds, self.placement.count
-        scored = (rounds - 1) * (self._logged or whole) + whole + rounds * self._cost
-        return Workload(self.task, count, count * scored)
-
-    def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
-        assert self.val is not None
-        train = self.training(index)
-        thin = index < self.task.rounds - 1 and self._logged
-        val = self.val.thinned(thin) if thin else self.val.evaluation()
-        seed = self.task.seed + 2**31  # Another order than that of training.
-        feeds = zip((self.val, self.train), self._samples or (), strict=False)
-        return train, val, *(feed.sample(seed, index, count) for feed, count in feeds)

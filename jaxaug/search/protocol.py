@@ -43,6 +43,8 @@ class Control(NamedTuple):
     by_default: bool = True
     follows: tuple[str, ...] = ()
     """The search's fields that `changes` reads. A grid over one has a control for each value."""
+    for_side: Callable[[int], Mapping[str, Any]] | None = None
+    """From the images' shorter side to more fields."""
 
 
 class Search:
@@ -93,11 +95,14 @@ class Search:
     learns: ClassVar[bool] = True
     """Whether it finds its own policy. If not, it trains under `config.policy`."""
 
+    finds_crops: ClassVar[bool] = False
+    """Whether it learns shifts, flips and Cutout, so that a data set's usual ones are left off."""
+
     when_named: ClassVar[Mapping[str, Any]] = {}
     """The values of unset options when it is asked for by name, and is not just the default."""
 
     controls: ClassVar[Mapping[str, Control]] = {}
-    """Its own controls, by name. A sweep adds no policy and TrivialAugment."""
+    """Its own controls, by name. A sweep adds no policy and TrivialAugment, if it lacks them."""
 
     values: ClassVar[tuple[str, ...]] = ()
     """The options whose change compiles nothing."""

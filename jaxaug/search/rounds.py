@@ -1,7 +1,7 @@
 """Runs rounds of N replicas on a task's data."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -77,6 +77,39 @@ class RoundRunner:
 
     def _feed(self, split: Split) -> Feed:
         return self.task.feed(split, self.placement).shared_by(self.placement)
+
+
+class SamplingRunner(RoundRunner):
+    """Also gives each round a sample of the validation images, and one of the training images.
+
+    Args:
+        samples: Their sizes, if they are wanted.
+        cost: The images that a replica scores in a round, beyond the validation split.
+        thins: Whether a round's validation score is only for the log, so that a sample will do.
+    """
+
+    def __init__(
+        self, task: Task, count: int, samples: Sequence[int], cost: int, thins: bool
+    ) -> None:
+        super().__init__(task, count)
+        self._samples, self._cost, self._logged = samples, cost, None
+        if thins and not task.scoring.needs_logits:
+            self._logged = min(max(samples[0], task.batch_size), self.scored_images)
+
+    @property
+    def workload(self) -> Workload:
+        whole, rounds, count = self.scored_images, self.task.rounds, self.placement.count
+        scored = (rounds - 1) * (self._logged or whole) + whole + rounds * self._cost
+        return Workload(self.task, count, count * scored)
+
+    def chunks(self, index: int) -> tuple[Iterable[Chunk], ...]:
+        assert self.val is not None
+        train = self.training(index)
+        thin = index < self.task.rounds - 1 and self._logged
+        val = self.val.thinned(thin) if thin else self.val.evaluation()
+        seed = self.task.seed + 2**31  # Another order than that of training.
+        feeds = zip((self.val, self.train), self._samples, strict=False)
+        return train, val, *(feed.sample(seed, index, count) for feed, count in feeds)
 
 
 class CompiledSearch(Search):

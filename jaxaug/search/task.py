@@ -69,6 +69,10 @@ class Task:
         return -(-self.total_steps // self.steps_per_round)
 
     @property
+    def images_per_round(self) -> int:
+        return min(self.steps_per_round, self.total_steps) * self.batch_size
+
+    @property
     def part_size(self) -> int:
         """The images that go through the model at once."""
         return self.batch_size // self.learner.optimization.parts

@@ -1,6 +1,7 @@
 """The description of a policy, by name and in natural units."""
 
 import collections
+import hashlib
 import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -9,11 +10,12 @@ import msgspec
 
 from jaxaug.errors import InputError, suggest
 from jaxaug.schema import Fraction, NonNegative, Record
-from jaxaug.spec import units
+from jaxaug.spec import geometry, units
 
 MAX_SLOTS = 32
 
 Sampling = Literal["nearest", "bilinear", "bicubic"]
+Border = Literal["fill", "reflect"]
 Sign = Literal["fixed", "random", "around_one"]
 # msgspec misreads the bounds of a number that shares a union with a tuple, so `Fill` and
 # `Step.magnitude` are checked by hand.
@@ -47,9 +49,12 @@ class Step(Record, frozen=True):
     def __post_init__(self) -> None:
         if not all(abs(bound) < 1e30 for bound in self.bounds):
             raise InputError(f"field magnitude must be finite, got {self.magnitude}")
-        if self.op not in units.QUANTITIES:
-            return  # A user's op. Whoever runs the policy checks that it is registered.
-        quantity = units.QUANTITIES[self.op]
+        # Any other is a user's op. Whoever runs the policy checks that it is registered.
+        if self.op in units.QUANTITIES:
+            self.check(units.QUANTITIES[self.op])
+
+    def check(self, quantity: units.Quantity | None) -> None:
+        """Refuses a magnitude or a unit that does not suit what the op's value means."""
         if quantity is None:
             if self.magnitude is not None:
                 raise InputError(f"field magnitude has no meaning for {self.op}")
@@ -61,7 +66,7 @@ class Step(Record, frozen=True):
             raise InputError(f"field unit must be {' or '.join(allowed)}, got {self.unit!r}")
         for magnitude, flipped in itertools.product(self.bounds, (False, True)):
             try:
-                units.check_value(self.op, signed(magnitude, self.sign, flipped))
+                units.check_value(self.op, signed(magnitude, self.sign, flipped), quantity)
             except InputError as error:
                 raise InputError(f"field magnitude is out of range: {error}") from None
 
@@ -87,6 +92,10 @@ class Choice(Record, frozen=True):
 class Stage(Record, frozen=True):
     """Each image draws `draws` choices, independently, until this fraction of training.
 
+    Attributes:
+        warp: Geometric steps that come before the draws. They are merged, and resample only once.
+        then: Steps that come after the draws.
+
     Example:
         >>> [stage] = jaxaug.policies.rand_augment(num_ops=2).to_spec().stages
         >>> stage.draws, stage.until
@@ -96,18 +105,28 @@ class Stage(Record, frozen=True):
     choices: Annotated[tuple[Choice, ...], msgspec.Meta(min_length=1)]
     draws: Annotated[int, msgspec.Meta(ge=0, le=MAX_SLOTS)] = 1
     until: Fraction = 1.0
+    warp: tuple[Step, ...] = ()
+    then: Annotated[tuple[Step, ...], msgspec.Meta(max_length=MAX_SLOTS)] = ()
 
     def __post_init__(self) -> None:
         if not 0 < sum(choice.weight for choice in self.choices) < float("inf"):
             raise InputError("field weight must be positive for at least one of the choices")
         if self.draws * max(len(choice.steps) for choice in self.choices) > MAX_SLOTS:
             raise InputError(f"field draws × steps gives an image more than {MAX_SLOTS} ops")
+        ops = [step.op for step in self.warp]
+        for step in self.warp:
+            if step.op not in geometry.PARTS:
+                raise InputError(f"field warp takes {', '.join(geometry.PARTS)}; got {step.op!r}")
+            if ops.count(step.op) > (3 if step.op == "rotate" else 1):
+                raise InputError(f"field warp has {step.op} too often")
+            step.check(geometry.PARTS[step.op])
 
     def reweighted(self, weights: list[float], until: float, draws: int | None = None) -> "Stage":
         if len(weights) != len(self.choices):
             raise InputError(f"field weights needs {len(self.choices)} numbers, one a choice")
         choices = map(Choice, (choice.steps for choice in self.choices), weights)
-        return Stage(tuple(choices), self.draws if draws is None else draws, until)
+        draws = self.draws if draws is None else draws
+        return Stage(tuple(choices), draws, until, self.warp, self.then)
 
 
 class PolicySpec(Record, frozen=True):
@@ -117,12 +136,14 @@ class PolicySpec(Record, frozen=True):
         space: The space or magnitude convention that the numbers came from. It is a label: the
             steps alone say what happens.
         fill: The grey level or RGB colour of pixels that an op uncovers.
+        border: What a stage's `warp` uncovers: the fill, or the image's reflection.
     """
 
     stages: Annotated[tuple[Stage, ...], msgspec.Meta(min_length=1)]
     space: str = "custom"
     fill: Fill = 128
     sampling: Sampling = "nearest"
+    border: Border = "fill"
 
     def __post_init__(self) -> None:
         rgb(self.fill)
@@ -131,14 +152,20 @@ class PolicySpec(Record, frozen=True):
             raise InputError("field until must rise from each of the stages to the next, up to 1")
 
     def steps(self) -> Iterator[tuple[str, Step]]:
-        """Every distinct step, with the path in the file where it first stands."""
+        """Every distinct step outside a warp, with the path in the file where it first stands."""
         seen = set()
         for i, stage in enumerate(self.stages):
-            for j, choice in enumerate(stage.choices):
-                for k, step in enumerate(choice.steps):
+            lists = {f"choices[{j}].steps": choice.steps for j, choice in enumerate(stage.choices)}
+            for name, steps in (lists | {"then": stage.then}).items():
+                for k, step in enumerate(steps):
                     if step not in seen:
                         seen.add(step)
-                        yield f"stages[{i}].choices[{j}].steps[{k}]", step
+                        yield f"stages[{i}].{name}[{k}]", step
+
+    def digest(self) -> str:
+        """Tells policies apart. Stored runs hold it, so a field that is not used must not count."""
+        text = repr(self).replace(", warp=(), then=()", "").replace(", border='fill'", "")
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def reweighted(self, weights: list[list[float]], ends: list[float]) -> "PolicySpec":
         """A schedule over the first stage's choices, with a row of weights for each stage."""
@@ -159,13 +186,14 @@ class PolicySpec(Record, frozen=True):
         shares: dict[str, float] = collections.defaultdict(float)
         start = 0.0
         for stage in self.stages:
-            scale = (stage.until - start) * stage.draws / sum(c.weight for c in stage.choices)
-            start = stage.until
-            for choice in stage.choices:
-                for step in choice.steps or (Step("identity"),):
-                    shares[step.op] += scale * choice.weight * step.probability
+            span, start = stage.until - start, stage.until
+            scale = span * stage.draws / sum(c.weight for c in stage.choices)
+            lists = [(scale * c.weight, c.steps or (Step("identity"),)) for c in stage.choices]
+            for weight, steps in [*lists, (span, stage.warp + stage.then)]:
+                for step in steps:
+                    shares[step.op] += weight * step.probability
                     if step.probability < 1:
-                        shares["identity"] += scale * choice.weight * (1 - step.probability)
+                        shares["identity"] += weight * (1 - step.probability)
         total = sum(shares.values())
         return {op: shares[op] / total for op in sorted(shares)} if total else {"identity": 1.0}
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ import msgspec
 
 from jaxaug import files, schema
 from jaxaug.errors import InputError
-from jaxaug.spec import units
+from jaxaug.spec import geometry, units
 from jaxaug.spec.policy import PolicySpec, Stage, Step
 
 FORMAT = "jaxaug-policy"
-VERSION = 2
-"""Version 2 adds a stage's `weights`. A file that needs none is written as version 1."""
+VERSION = 3
+"""Version 2 adds a stage's `weights`, and version 3 its `warp` and `then`, and `border`. A file is
+written in the earliest version that can hold it."""
 MAX_BYTES = 256 << 20
+_FACTORS = {"warp", "then"}
 
 
 def load(path: files.PathLike) -> PolicySpec:
@@ -38,12 +41,14 @@ def save(spec: PolicySpec, path: files.PathLike) -> None:
 def dumps(spec: PolicySpec) -> str:
     """JSON with one choice a line, so that people can read, edit and diff it."""
     repeats = [False, *(_same_steps(*pair) for pair in itertools.pairwise(spec.stages))]
+    has_factors = spec.border != "fill" or any(stage.warp or stage.then for stage in spec.stages)
     head = {
         "format": FORMAT,
-        "version": VERSION if any(repeats) else 1,
+        "version": 3 if has_factors else 2 if any(repeats) else 1,
         "space": spec.space,
         "fill": spec.fill,
         "sampling": spec.sampling,
+        **({"border": spec.border} if has_factors else {}),
     }
     fields = "".join(f'  "{name}": {json.dumps(value)},\n' for name, value in head.items())
     stages = ",\n".join(map(_dump_stage, spec.stages, repeats))
@@ -51,24 +56,34 @@ def dumps(spec: PolicySpec) -> str:
 
 
 def _same_steps(first: Stage, second: Stage) -> bool:
-    return [choice.steps for choice in first.choices] == [choice.steps for choice in second.choices]
+    one, other = ((s.warp, s.then, [c.steps for c in s.choices]) for s in (first, second))
+    return one == other
 
 
 def _dump_stage(stage: Stage, repeats: bool) -> str:
     if repeats:
         weights = [choice.weight for choice in stage.choices]
         return "    " + json.dumps({"until": stage.until, "draws": stage.draws, "weights": weights})
-    choices = ",\n".join(
-        "      " + json.dumps({"weight": choice.weight, "steps": [*map(_spell_out, choice.steps)]})
-        for choice in stage.choices
-    )
-    return f'    {{"until": {stage.until}, "draws": {stage.draws}, "choices": [\n{choices}\n    ]}}'
+    choices = [{"weight": c.weight, "steps": [*map(_spell_out, c.steps)]} for c in stage.choices]
+    fields = [
+        f'"until": {stage.until}',
+        _lines("warp", [_spell_out(step, geometry.PARTS) for step in stage.warp]),
+        f'"draws": {stage.draws}',
+        _lines("choices", choices),
+        _lines("then", [*map(_spell_out, stage.then)]),
+    ]
+    return f"    {{{', '.join(filter(None, fields))}}}"
 
 
-def _spell_out(step: Step) -> dict[str, Any]:
+def _lines(name: str, items: list[dict[str, Any]]) -> str:
+    lines = ",\n".join("      " + json.dumps(item) for item in items)
+    return f'"{name}": [\n{lines}\n    ]' if items else ""
+
+
+def _spell_out(step: Step, quantities: Mapping[str, Any] = units.QUANTITIES) -> dict[str, Any]:
     if step.magnitude is None:
         return {"op": step.op, "probability": step.probability}
-    quantity = units.QUANTITIES.get(step.op)
+    quantity = quantities.get(step.op)
     return {
         "op": step.op,
         "magnitude": step.magnitude,
@@ -90,13 +105,15 @@ def _parse(document: Any) -> PolicySpec:
     if version == 1 or not isinstance(stages, list):
         return schema.parse(document, PolicySpec)
     # A stage that has only weights is checked with a stand-in, and then given its real choices.
+    bare = {i: s for i, s in enumerate(stages) if isinstance(s, dict) and "choices" not in s}
     weights = {
         i: schema.parse(stage.pop("weights"), list[schema.NonNegative], f"stages[{i}].weights")
-        for i, stage in enumerate(stages)
-        if i and isinstance(stage, dict) and "weights" in stage and "choices" not in stage
+        for i, stage in bare.items()
+        if i and "weights" in stage and not _FACTORS & stage.keys()
     }
-    for i in weights:
-        stages[i]["choices"] = [{"steps": []}]
+    for i, stage in bare.items():
+        if i in weights or _FACTORS & stage.keys():  # Factors need no choices beside them.
+            stage["choices"] = [{"steps": []}]
     spec = schema.parse(document, PolicySpec)
     stages = list(spec.stages)
     for i, own in weights.items():

@@ -15,6 +15,9 @@ ELASTIC_SIGMA = 4.0
 LENGTH_UNITS = ("pixels", "side", "side_truncated")
 """A length is in pixels, or a fraction of the side, optionally truncated to whole pixels."""
 
+WARP = "warp."
+"""In a list of drawn ops, this starts the name of each part of a policy's one warp."""
+
 TRUNCATION_SLACK = 1e-3
 """Keeps a product such as 150/331 × 331 from being truncated to 149 by rounding error."""
 
@@ -64,11 +67,11 @@ def side_length(op: str, height: int, width: int) -> int:
     return sides[quantity.side] if quantity and quantity.side else 1
 
 
-def check_value(op: str, value: float) -> None:
-    """Refuses a value that has no meaning for `op`."""
+def check_value(op: str, value: float, quantity: Quantity | None = None) -> None:
+    """Refuses a value that has no meaning for `op`, or for another `quantity` of that name."""
     if not math.isfinite(value):
         raise InputError(f"{op} needs a finite value, got {value}")
-    quantity = QUANTITIES.get(op)
+    quantity = quantity or QUANTITIES.get(op)
     if quantity and not quantity.low <= value <= quantity.high:
         raise InputError(
             f"{op} takes {quantity.unit} from {quantity.low:g} to {quantity.high:g}, got {value:g}"
@@ -77,6 +80,7 @@ def check_value(op: str, value: float) -> None:
 
 def caption(op: str, value: float) -> str:
     """A step as people read it, such as "rotate -30°"."""
+    op = op.removeprefix(WARP)
     quantity = QUANTITIES.get(op, Quantity(""))
     suffixes = {"degrees": "°", "pixels": " px", "bits": " bits"}
     return f"{op} {value + 0:.3g}{suffixes.get(quantity.unit, '')}" if quantity else op

@@ -74,6 +74,8 @@ def sweep(
         process.before_training(runtime.compilation_cache)
     directory = SweepDirectory(workdir) if workdir else None
     reading = Reading.of_sweep(directory.stored_configs() if directory else ())
+    if directory and (stored := directory.read()):
+        config = fields.as_begun(config, stored.base["search.name"])
     design = Design(
         config, grid or {}, seeds, arms, outline_data if dry_run else load_data, reading
     )

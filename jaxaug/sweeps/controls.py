@@ -89,9 +89,10 @@ class Controls:
 
 
 def _offered(kind: type[searches.Search]) -> dict[str, Control]:
-    return {**kind.controls, **_FIXED} if kind.learns else {}
+    return {**kind.controls, **_FIXED, **kind.controls} if kind.learns else {}
 
 
 def _arm(control: Control, job: Job) -> Arm:
     follows = tuple(f"search.{name}" for name in control.follows)
-    return Arm(control.label, control.changes(job.options), follows)
+    sized = control.for_side(min(job.dataset.image_shape[:2])) if control.for_side else {}
+    return Arm(control.label, {**control.changes(job.options), **sized}, follows)

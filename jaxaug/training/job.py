@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib.metadata
 import platform
 from collections.abc import Callable, Iterator
@@ -151,8 +150,7 @@ class Job:
     @functools.cached_property
     def _record(self) -> dict[str, Any]:
         spec = self._policy.to_spec()
-        digest = hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
-        contents = {"data.source": self.dataset.fingerprint, "policy.name": digest}
+        contents = {"data.source": self.dataset.fingerprint, "policy.name": spec.digest()}
         if source := init_from.source_of(self.settings):
             contents["train.init_from"] = source.digest
         report = {"learns": self.kind.learns, **self.kind.report(self.options)}

@@ -48,8 +48,10 @@ def run(
         >>> result.test_images
         359
     """
-    began, asked, directory = time.monotonic(), fields.check(config), RunDirectory(workdir)
+    began, directory = time.monotonic(), RunDirectory(workdir)
     with faults_explained(directory), interruptions.handled():
+        begun = directory.stored_config().get("search", {}).get("name")
+        asked = fields.check(fields.as_begun(config, begun))
         process.before_training(asked.runtime.compilation_cache)
         callbacks, job = all_callbacks(callbacks, asked.runtime.callbacks), Job(asked, directory)
         idle.refuse(job.idle)

@@ -8,10 +8,10 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from jaxaug.reports.searches import ohl, randaugment
+from jaxaug.reports.searches import factors, ohl, randaugment
 from jaxaug.spec.policy import PolicySpec
 
-_MODULES = {"ohl": ohl, "randaugment": randaugment}
+_MODULES = {"factors": factors, "ohl": ohl, "randaugment": randaugment}
 
 
 def module_of(config: Mapping[str, Any]) -> types.ModuleType | None:

@@ -27,20 +27,22 @@ TASKS = {
 }
 FEWER_TEST_IMAGES = {"cifar_600": 2000}  # It is for fine-tuning, where scoring is slow.
 
+Labelled = tuple[np.ndarray, np.ndarray]
 
-def shuffled(images, labels):
+
+def shuffled(images: np.ndarray, labels: np.ndarray) -> Labelled:
     order = np.random.RandomState(0).permutation(len(labels))
     return np.asarray(images)[order], np.asarray(labels)[order]
 
 
-def turned(images, labels):
+def turned(images: np.ndarray, labels: np.ndarray) -> Labelled:
     """Each image is turned by a multiple of 90° and perhaps mirrored, as under a microscope."""
     draws = np.random.RandomState(1).randint(8, size=len(labels))
     each = [np.rot90(x[:, ::-1] if k & 4 else x, k) for x, k in zip(images, draws, strict=True)]
     return np.stack(each), labels
 
 
-def source(name, folders):
+def source(name: str, folders: argparse.Namespace) -> list[Labelled]:
     """(images, labels) to train on, and the same to test on."""
     if name == "turned":
         return [turned(*part) for part in source("cifar10", folders)]
@@ -49,13 +51,13 @@ def source(name, folders):
 
         images, labels = shuffled(*mnist_data())
         images = images.astype(np.uint8).reshape(-1, 28, 28, 1)
-        return (images[:2000], labels[:2000]), (images[2000:], labels[2000:])
+        return [(images[:2000], labels[:2000]), (images[2000:], labels[2000:])]
     folder = folders.fashion if name == "fashion_mnist" else folders.cifar
     dataset = CATALOG[name](ReadOptions(dir=folder))
     return [shuffled(split.images, split.labels) for split in (dataset.train, dataset.test)]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--cifar", help="A folder with CIFAR-10's files; else they are downloaded")

@@ -65,7 +65,7 @@ class FactorSearch:
     space: FactorSpace
 
     def init(self) -> State:
-        """No flips, and a quarter of every range."""
+        """No flips, and a narrow range for each other factor."""
         return jax.tree.map(jnp.asarray, rule.init(self.space.searched))
 
     def policy(self, state: State, progress: ArrayLike = 0.0) -> Policy:

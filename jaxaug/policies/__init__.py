@@ -4,6 +4,7 @@ from jaxaug.policies.apply import augment
 from jaxaug.policies.fixed import (
     auto_augment,
     from_choices,
+    from_factors,
     load_policy,
     none,
     ordered_pairs,
@@ -26,6 +27,7 @@ __all__ = [
     "augment",
     "auto_augment",
     "from_choices",
+    "from_factors",
     "from_spec",
     "load_policy",
     "none",

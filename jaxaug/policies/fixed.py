@@ -14,7 +14,7 @@ from jaxaug.errors import InputError, lookup
 from jaxaug.policies.policy import Policy, Schedule, described, from_spec
 from jaxaug.spec import policy_file
 from jaxaug.spec.autoaugment_tables import TABLES
-from jaxaug.spec.policy import Choice, Fill, PolicySpec, Sampling, Stage, Step
+from jaxaug.spec.policy import Border, Choice, Fill, PolicySpec, Sampling, Stage, Step
 from jaxaug.spec.space import Space
 
 
@@ -189,6 +189,37 @@ def from_choices(
     return described(schema.parse({"stages": [stage], **given}, PolicySpec))
 
 
+def from_factors(
+    warp: Sequence[Step] = (),
+    draw: Policy | None = None,
+    then: Sequence[Step] = (),
+    *,
+    fill: Fill | None = None,
+    sampling: Sampling = "bilinear",
+    border: Border = "reflect",
+) -> Policy:
+    """A policy of independent steps, each taken with its own probability, as the default search's.
+
+    Args:
+        warp: Geometric steps, which are merged and resample the image once.
+        draw: A policy that runs after the warp, such as `trivial_augment()`.
+        then: Steps that run last.
+        fill: The default is that of `draw`, or 128.
+        border: What the warp uncovers: the image's "reflect"ion, or the "fill".
+
+    Example:
+        >>> Step = jaxaug.policies.Step
+        >>> warp = [Step("flip_left_right", probability=0.5), Step("zoom", (0.8, 1.2))]
+        >>> draw, then = jaxaug.policies.trivial_augment(), [Step("cutout", 0.5, "side")]
+        >>> policy = jaxaug.policies.from_factors(warp, draw, then)
+    """
+    inner = (draw or none()).to_spec()
+    own = inner.stages[0]
+    stage = Stage(own.choices, own.draws, 1.0, (*warp, *own.warp), (*own.then, *then))
+    look = {"fill": inner.fill if fill is None else fill, "sampling": sampling, "border": border}
+    return described(schema.parse({"stages": [stage], **look}, PolicySpec))
+
+
 def schedule(policies: Sequence[Policy], until: Sequence[float] | None = None) -> Policy | Schedule:
     """Policies in turn over training: for equal times, or each `until` a fraction of it.
 
@@ -203,12 +234,16 @@ def schedule(policies: Sequence[Policy], until: Sequence[float] | None = None) -
     active = [spec for spec in specs if spec.op_shares() != {"identity": 1.0}] or specs
     if len({(spec.fill, spec.sampling) for spec in active}) > 1:
         raise InputError("A schedule has one fill and sampling: pass the same to each policy.")
+    borders = {spec.border for spec in specs if spec.stages[0].warp} or {active[0].border}
+    if len(borders) > 1:
+        raise InputError("A schedule has one border: pass the same to each policy with a warp.")
     stages = [
         msgspec.structs.replace(spec.stages[0], until=float(end))
         for spec, end in zip(specs, until, strict=True)
     ]
     space = "+".join(dict.fromkeys(spec.space for spec in active))
-    return from_spec(msgspec.structs.replace(active[0], stages=tuple(stages), space=space))
+    own = {"stages": tuple(stages), "space": space, "border": borders.pop()}
+    return from_spec(msgspec.structs.replace(active[0], **own))
 
 
 def load_policy(path: files.PathLike) -> Policy | Schedule:

@@ -16,6 +16,7 @@ class Factor(NamedTuple):
         is_heavy: Whether those steps, like the draw, wait until the model memorises much.
         in_draw: Whether the TrivialAugment draw has it too. Its geometry is left to the warp.
         least: The share of the reach at which its magnitudes start.
+        leeway: Multiplies its first strength and its tolerance. A net is quick to learn a shift.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Factor(NamedTuple):
     is_heavy: bool = False
     in_draw: bool = False
     least: float = 0.0
+    leeway: float = 1.0
 
 
 def _warp(name: str, words: str, ops: str, span: float | None = None, **rest: object) -> Factor:
@@ -54,7 +56,9 @@ FACTORS = (
     _warp("aspect", "stretching", "aspect", 0.5, sign="around_one"),
     _warp("shear", "shear", "shear_x shear_y", 0.6, chance=0.25),
     _warp("rotate", "rotation", "rotate", 60),
-    _warp("shift", "shifts", "translate_x translate_y", 0.3, unit="side_truncated", chance=1),
+    _warp(
+        "shift", "shifts", "translate_x translate_y", 0.2, unit="side_truncated", chance=1, leeway=2
+    ),
     _tone("brightness", "brightness", 0.9, sign="around_one", place="then"),
     _tone("contrast", "contrast", 0.9, sign="around_one", place="then"),
     _tone("color", "colour", 0.9, sign="around_one", place="then"),

@@ -11,12 +11,16 @@ on its training images that does not carry over to held-out ones. Then:
 F is the number of factors, M that of the held-out images, and P that of the probes of each.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
 
 from jaxaug.tuning.factors import FACTORS, NAMES, SYMMETRIES
+
+if TYPE_CHECKING:  # `Array` would import JAX.
+    from jaxtyping import Array, Bool, Float, Int
 
 FIRST_STRENGTH, LEAST_STRENGTH = 0.25, 0.03
 TOLERANCE, TOLERANCE_PER_GAP = 0.03, 0.3
@@ -28,17 +32,20 @@ WINDING_DOWN = 0.25
 """Over this last share of training, nothing is learned and those chances fall to 0."""
 MOST_LOPSIDED = (0.45, 0.3, 0.3)
 """For each symmetry, harm ÷ change must surely be under this. Mirrors are usually safe."""
-FIRST_TRIED = (1, 3, 3)
+FIRST_TRIED = (2, 3, 3)
 """The update at which each may be taken. A model is slow to learn which way is up."""
 
-_RATE, _ADOPTION, _CAUTION = 0.6, 0.4, 1.7
+_RATE, _ADOPTION, _CAUTION, _LEAST_PROBES = 0.6, 0.4, 1.7, 60
 _PROBES_AT_HALF_RATE, _IMAGES_AT_HALF_RATE, _PROBES_REMEMBERED = 32, 256, 400
-_LEAST_SKILL = 0.05
+_LEAST_SKILL, _SKILL_AT_FULL_WEIGHT, _LUCK = 0.05, 0.2, 0.4
 _GOLDEN = (5**0.5 - 1) / 2
 
 _IS_SYMMETRY = np.arange(len(FACTORS)) < len(SYMMETRIES)
+_LEEWAY = np.array([factor.leeway for factor in FACTORS], np.float32)
 _HAS_NO_RANGE = np.array([factor.span is None for factor in FACTORS])
-_LIMIT, _FIRST = (np.resize(own, len(FACTORS)) for own in (MOST_LOPSIDED, FIRST_TRIED))
+_LIMIT, _FIRST, _NEED = (
+    np.resize(x, len(FACTORS)) for x in (MOST_LOPSIDED, FIRST_TRIED, (6, 3, 3))
+)
 
 
 class Evidence(NamedTuple):
@@ -68,7 +75,7 @@ class Outputs(NamedTuple):
 
 def init(searched: Bool[np.ndarray, " F"]) -> State:
     zeros: Any = np.zeros(len(NAMES), np.float32)
-    strength: Any = np.where(searched & ~_IS_SYMMETRY, np.float32(FIRST_STRENGTH), zeros)
+    strength: Any = np.where(searched & ~_IS_SYMMETRY, FIRST_STRENGTH * _LEEWAY, zeros)
     return State(strength, Evidence(*[zeros] * 4), np.float32(0), np.int32(0))  # type: ignore[arg-type]
 
 
@@ -101,7 +108,7 @@ def to_probe(
     """The factor of each probe. A symmetry gets many while it is in doubt, and few afterwards."""
     ratio, doubt = lopsidedness(state.evidence, xp)
     in_doubt = (ratio - doubt < _LIMIT) & (state.strength < 0.8)
-    edges = xp.cumsum(searched * xp.where(_IS_SYMMETRY, xp.where(in_doubt, 3, 0.3), 1))
+    edges = xp.cumsum(searched * xp.where(_IS_SYMMETRY, xp.where(in_doubt, _NEED, 0.3), 1))
     places = (np.arange(probes * images) + (0.5 + _GOLDEN * state.updates) % 1) / (probes * images)
     # Neighbours are different images, so no image is wasted on the same flip twice.
     return (places[:, None] * edges[-1] > edges[:-1]).sum(axis=1).reshape(probes, images)
@@ -116,18 +123,16 @@ def update(
 ) -> State:
     """One step. `labels` are those of the held-out images and of the training images."""
     harms, skill, gap = _measured(outputs, *labels, xp)
-    gap = state.gap + (gap - state.gap) * len(harms[0]) / (len(harms[0]) + _IMAGES_AT_HALF_RATE)
-    own, harms = factors.reshape(-1, 1) == np.arange(len(NAMES)), harms.reshape(-1, 1)
+    images = harms.shape[1]
+    gap = xp.maximum(state.gap + (gap - state.gap) * images / (images + _IMAGES_AT_HALF_RATE), 0)
+    # To a model that may only be guessing, everything looks harmless.
+    weight = xp.clip((skill - _LUCK / images**0.5) / _SKILL_AT_FULL_WEIGHT, 0, 1)
+    own, harms = weight * (factors.reshape(-1, 1) == np.arange(len(NAMES))), harms.reshape(-1, 1)
     count = own.sum(axis=0)
     found = Evidence(count, (own * harms).sum(0), (own * xp.abs(harms)).sum(0), count * skill)
-    # A model that trains on a symmetry stops minding it, right or wrong, and then tells us little.
-    trust = xp.where(_IS_SYMMETRY, 1 - state.strength, 1)
-    kept = xp.exp(-trust * count / _PROBES_REMEMBERED)
-    evidence = Evidence._make(
-        kept * a + trust * b for a, b in zip(state.evidence, found, strict=True)
-    )
+    evidence = _remembered(state, found, xp)
     after = State(state.strength, evidence, gap, state.updates + 1)
-    strength = xp.where(_IS_SYMMETRY, _symmetries(after, xp), _ranges(after, found, xp))
+    strength = xp.where(_IS_SYMMETRY, _symmetries(after, weight, xp), _ranges(after, found, xp))
     floats: Any = (x.astype(np.float32) for x in (strength, gap, *evidence))
     strength, gap, *sums = floats
     return State(strength, Evidence(*sums), gap, after.updates)
@@ -155,18 +160,31 @@ def _measured(outputs: Outputs, held_out: Any, seen: Any, xp: Any) -> tuple[Any,
     return plain - scores(outputs.probes, held_out), plain.mean() - guessing, xp.clip(gap, -1, 1)
 
 
+def _remembered(state: State, found: Evidence, xp: Any) -> Evidence:
+    """Adds new evidence to the old, which fades.
+
+    A model that trains on a symmetry stops minding it, right or wrong. It shows only a share of
+    the harm, so these are the sums of a least-squares fit that allows for that.
+    """
+    shown = xp.where(_IS_SYMMETRY, 1 - state.strength, 1)
+    new = Evidence._make(shown**2 * x for x in found)._replace(harm=shown * found.harm)
+    kept = xp.exp(-new.count / _PROBES_REMEMBERED)
+    return Evidence._make(kept * old + x for old, x in zip(state.evidence, new, strict=True))
+
+
 def _ranges(state: State, found: Evidence, xp: Any) -> Any:
-    harm = found.harm / xp.maximum(found.skill, _LEAST_SKILL * xp.maximum(found.count, 1))
-    harm = harm * xp.where(_HAS_NO_RANGE, state.strength, 1)  # Its strength is its chance.
-    tolerance = TOLERANCE + TOLERANCE_PER_GAP * xp.maximum(state.gap, 0)
+    harm = found.harm / xp.maximum(found.skill, _LEAST_SKILL * found.count + 1e-9)
+    harm = harm * xp.where(_HAS_NO_RANGE, state.strength, 1 / _LEEWAY)  # There it is a chance.
+    tolerance = TOLERANCE + TOLERANCE_PER_GAP * state.gap
     rate = _RATE * found.count / (found.count + _PROBES_AT_HALF_RATE)
-    step = xp.clip(rate * (tolerance - harm) / (tolerance + TOLERANCE), -2 * _RATE, _RATE)
+    step = xp.clip(rate * xp.clip((tolerance - harm) / (tolerance + TOLERANCE), -6, 2), -1.2, 0.6)
     return xp.clip(state.strength * xp.exp(step), LEAST_STRENGTH, 1) * (state.strength > 0)
 
 
-def _symmetries(state: State, xp: Any) -> Any:
+def _symmetries(state: State, weight: Any, xp: Any) -> Any:
     ratio, doubt = lopsidedness(state.evidence, xp)
     can_tell = (state.evidence.skill > state.evidence.change) & (state.updates >= _FIRST)
+    can_tell = can_tell & (state.evidence.count >= _LEAST_PROBES)
     # It is taken by degrees, so that the test goes on for a while and can still take it back.
-    more = state.strength + _ADOPTION * (1 - state.strength)
-    return xp.where(can_tell & (ratio + doubt < _LIMIT), more, 0)
+    more = state.strength + _ADOPTION * weight * (1 - state.strength)
+    return xp.where(can_tell & (ratio + doubt * (state.strength == 0) < _LIMIT), more, 0)

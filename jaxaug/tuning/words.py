@@ -6,7 +6,7 @@ from jaxaug.tuning import rule
 from jaxaug.tuning.factors import FACTORS, SYMMETRIES, Factor
 from jaxaug.tuning.space import FactorSpace
 
-NEARLY_OFF = 0.08
+NEARLY_OFF = 0.125
 _ENOUGH_PROBES = 30
 _LIMITS = {
     "zoom": "±{:.0%}",
@@ -72,9 +72,7 @@ def _ranges(space: FactorSpace, state: rule.State) -> list[str]:
 
 def _overall(state: rule.State) -> str:
     heavy = rule.overall(state, 0.0, np)[1]
-    gap = (
-        f"About {max(float(state.gap), 0):.0%} of the model's skill on its training images did not"
-    )
+    gap = f"About {float(state.gap):.0%} of the model's skill on its training images did not"
     if not heavy:
         return f"{gap} carry over to new ones. That is little, so the policy is light."
     return (

@@ -19,6 +19,22 @@ import jaxaug
 from jaxaug.policies import Policy, Step
 
 RAND_AUGMENT = jaxaug.policies.rand_augment(2, 9)
+_TONES = [Step("posterize", 6), Step("autocontrast"), Step("equalize"), Step("sharpness", 1.5)]
+FACTORS = jaxaug.policies.from_factors(
+    [
+        Step("flip_left_right", probability=0.5),
+        Step("zoom", (0.8, 1.2)),
+        Step("shear_x", (-0.18, 0.18)),
+        Step("rotate", (-15, 15)),
+        *(Step(f"translate_{axis}", (-0.125, 0.125), "side_truncated") for axis in "xy"),
+    ],
+    jaxaug.policies.from_choices([*([step] for step in _TONES), *[[]] * len(_TONES)]),
+    [
+        *(Step(op, (0.6, 1.4), probability=0.5) for op in ("brightness", "contrast", "color")),
+        Step("cutout", (0.2, 0.4), "side", probability=0.5),
+    ],
+)
+"""A policy such as the default search finds for photographs."""
 
 
 def ours(images: np.ndarray, policy: Policy = RAND_AUGMENT) -> augment_peers.Call:
@@ -47,6 +63,22 @@ def compare(cases: list[tuple[int, int]]) -> None:
         work = dict(zip(names, [make(images) for make in (*makers, ours)], strict=True))
         rates = timing.rates(batch, timing.side_by_side(work).values())
         timing.row(side, batch, *rates, rates[-1] / max(rates[:-2]))
+
+
+def factors() -> None:
+    timing.header(
+        "Side", "Batch", "torchvision v2", "jaxaug.pillow", "jaxaug.augment", "÷ torchvision"
+    )
+    transform = jaxaug.pillow.Transform(FACTORS, seed=0)
+    for side, batch in [(32, 128), (32, 1024), (64, 256), (224, 128)]:
+        images = photographs(batch, side)
+        work = {"peer": augment_peers.torchvision_factors(images)}
+        work |= {
+            "pillow": augment_peers.on_pillow(transform, images),
+            "ours": ours(images, FACTORS),
+        }
+        rates = timing.rates(batch, timing.side_by_side(work).values())
+        timing.row(side, batch, *rates, rates[-1] / rates[0])
 
 
 def each_op() -> None:
@@ -84,6 +116,7 @@ TABLES = {
     "batches": lambda: compare(
         [(32, 1), (32, 16), (32, 128), (32, 4096), (224, 1), (224, 16), (224, 128)]
     ),
+    "factors": factors,
     "ops": each_op,
     "accelerator": accelerator,
 }

@@ -35,6 +35,27 @@ def torchvision_v1(images: np.ndarray) -> Call:
     return on_pillow(transforms.RandAugment(2, 9), images)
 
 
+def torchvision_factors(images: np.ndarray) -> Call:
+    """The nearest that torchvision has to `FACTORS` in augment.py, less the reflected border."""
+    from torchvision.transforms import v2
+
+    def half(transform: object) -> object:
+        return v2.RandomApply([transform], 0.5)
+
+    tones = [v2.RandomPosterize(6, 1), v2.RandomAutocontrast(1), v2.RandomEqualize(1)]
+    tones += [v2.RandomAdjustSharpness(1.5, 1)]
+    bilinear = v2.InterpolationMode.BILINEAR
+    steps = [
+        v2.RandomHorizontalFlip(),
+        v2.RandomAffine(15, (0.125, 0.125), (0.8, 1.2), 10, bilinear),
+        half(v2.RandomChoice(tones)),
+        *(half(v2.ColorJitter(**{name: 0.4})) for name in ("brightness", "contrast", "saturation")),
+        v2.PILToTensor(),
+        v2.RandomErasing(0.5, (0.04, 0.16), (1, 1)),
+    ]
+    return on_pillow(v2.Compose(steps), images)
+
+
 def timm(images: np.ndarray) -> Call:
     """Level 3 of 10. Each op is applied, as in the other libraries; timm would skip half."""
     from timm.data.auto_augment import rand_augment_transform

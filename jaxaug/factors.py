@@ -23,7 +23,7 @@ Images = UInt8[Array, "M H W C"]
 Labelled = tuple[Images, Int[Array, " M"]]
 
 
-def for_images(images: ArrayLike, *, exclude: str | Iterable[str] = ()) -> "FactorSearch":
+def for_images(images: Any, *, exclude: str | Iterable[str] = ()) -> "FactorSearch":
     """The search, with the border and the factors that suit these training images.
 
     Args:
@@ -34,10 +34,9 @@ def for_images(images: ArrayLike, *, exclude: str | Iterable[str] = ()) -> "Fact
         >>> search = jaxaug.factors.for_images(images, exclude="cutout")
         >>> augmented = jaxaug.augment(key, images, search.policy(search.init()))
     """
-    given: Any = images
-    _check(given)
-    rows = np.linspace(0, len(given) - 1, min(len(given), SAMPLE)).astype(int)
-    return FactorSearch(FactorSpace.suited_to(np.asarray(given[rows]), exclude))
+    _check(images)
+    rows = np.linspace(0, len(images) - 1, min(len(images), SAMPLE)).astype(int)
+    return FactorSearch(FactorSpace.suited_to(np.asarray(images[rows]), exclude))
 
 
 @jax.tree_util.register_static
@@ -151,7 +150,7 @@ class FactorSearch:
 
 def _check(images: Any) -> None:
     shape, dtype = getattr(images, "shape", ()), getattr(images, "dtype", np.uint8)
-    if len(shape) != 4 or shape[3] not in (1, 3) or 0 in shape or dtype != np.uint8:
+    if len(shape) != 4 or shape[-1] not in (1, 3) or 0 in shape or dtype != np.uint8:
         raise InputError(
             f"The search takes uint8[N, H, W, C] images, got {dtype} of shape {shape}."
         )

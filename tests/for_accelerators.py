@@ -21,7 +21,7 @@ from jaxaug.training.job import Job
 COUNT = jax.device_count()
 BATCH, SHAPE = 176, (32, 32, 3)
 """No side or number of channels equals this batch, or a share of it. Its probes do not divide."""
-USUAL_SCRATCH, MOST_SCRATCH = 20e6, {"default": 400e6}
+USUAL_SCRATCH, MOST_SCRATCH = 20e6, {"factors": 400e6}
 """Bytes for each replica, on all its devices together: about twice what is needed."""
 SPACES = ("ohl_extended", "autoaugment_search")
 _GPU = """
@@ -57,13 +57,16 @@ def noise(count):
 DATA = jaxaug.data.from_arrays(*noise(14 * BATCH), *noise(460), *noise(20))
 SEARCHES = [*jaxaug.search.names()]
 RUNS = {name: (name, {}) for name in SEARCHES}
-RUNS["default"] = (None, {"model.name": None, "search.num_replicas": None})
-RUNS["streamed"] = (None, {"runtime.stream": True, "search.num_replicas": None})
+# A blur is a convolution in float32, which the checks would take for the model's.
+FEW_FACTORS = {"search.exclude": "blur sharpness posterize solarize autocontrast brightness"}
+RUNS["factors"] = ("factors", FEW_FACTORS | {"model.name": None})
+RUNS["per_image"] = (None, {"search.num_replicas": None})
+RUNS["streamed"] = ("factors", FEW_FACTORS | {"runtime.stream": True})
 RUNS["ohl"] = ("ohl", {"search.num_replicas": 8})
-ALONE = ("none", "default", "streamed")
+ALONE = ("none", "factors", "per_image", "streamed")
 """The runs of one replica, which has all the devices."""
 CHECKED = {
-    1: {"T4": [*SEARCHES, "default"], "A100": SEARCHES, "TPU": [*SEARCHES, "default"]},
+    1: {"T4": [*SEARCHES, "per_image"], "A100": SEARCHES, "TPU": [*SEARCHES, "per_image"]},
     4: {"A100": [*RUNS]},
 }[COUNT]
 

@@ -28,6 +28,8 @@ def test_a_hand_written_loop_learns_theta_in_sixty_lines():
     for code in others:
         run(code, names)
         assert names["state"].theta["op"].any()
+    assert "quarter turns are not safe" in names["search"].findings(names["tuned"])[0]
+    assert not names["tuned"].strength[:3].any()
 
 
 @pytest.mark.parametrize("page", ["own_loop.md", "extending.md"])
@@ -50,13 +52,24 @@ def test_each_extension_takes_at_most_ten_lines_and_runs(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("runs/*/report.html"))) == 8
 
 
+def a_torch_loop():
+    """What the page on PyTorch takes its reader to have."""
+    import torch
+    import torchvision
+
+    sets = (torchvision.datasets.FakeData(32, (3, 8, 8), random_offset=n) for n in (0, 99))
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 10))
+    own = {"model": model, "optimizer": torch.optim.SGD(model.parameters()), "epochs": 2}
+    return own | dict(zip(("train_set", "val_set"), sets, strict=True))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", ["policies.md", "pytorch.md"])
 def test_the_other_pages_examples_run(page, tmp_path, monkeypatch):
     pytest.importorskip("timm")
     monkeypatch.chdir(tmp_path)
     (policy := jaxaug.policies.trivial_augment()).save("runs/b/policy.json")
-    names = {"__name__": "__main__"}
+    names = {"__name__": "__main__"} | (a_torch_loop() if page == "pytorch.md" else {})
     for code in examples(page):
         run(code, names)
     spec = names["policy"].spec if page == "pytorch.md" else names["policy"].to_spec()

@@ -51,6 +51,7 @@ jaxaug.search.register("greedy_op", GreedyOp)
 FEW = {"space": "few"}
 SMALL = {
     "ohl": FEW,
+    "factors": {"exclude": "blur sharpness posterize solarize autocontrast equalize contrast"},
     "autoaugment": FEW | {"trials": 6, "num_replicas": 2, "keep": 3},
     "fast_autoaugment": FEW | {"folds": 2, "repeats": 2, "trials": 2, "keep": 1},
     "pba": FEW | {"num_replicas": 4, "interval_epochs": 0.5},

@@ -2,6 +2,7 @@
 
 `stored/run-v2/NAME` was stopped by 0.2.0 after two rounds, and `NAME.whole` is its end. `run-v3`
 is a finished run of 0.3.0, and `sweep-v1-fast` a sweep of its default model, less a scorecard.
+`sweep-v1-per-image` is of 0.4.0's default search, and `run-v3-factors` was stopped by 0.5.0.
 """
 
 import json
@@ -127,3 +128,28 @@ def test_a_sweep_of_an_earlier_default_model_keeps_that_model(tmp_path):
     assert added.config["train"] == mended.config["train"]
     before = json.loads((stored / "result.json").read_text())["test_loss"]
     assert mended.result.test_images and mended.result.test_loss == pytest.approx(before, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_what_began_with_an_earlier_default_search_keeps_that_search(tmp_path):
+    workdir = shutil.copytree(STORED / "sweep-v1-per-image", tmp_path / "sweep")
+    [run] = (workdir / "runs").iterdir()
+    config = quick_config(None, **{"model.name": "nets:OwnLinen", "search.exclude": OHL["exclude"]})
+    before = json.loads((run / "result.json").read_text())["test_loss"]
+    assert jaxaug.run(config, run).test_loss == before
+    jaxaug.sweep(config, workdir, seeds=2, controls=False)
+    searches = [own.config["search"] for own in jaxaug.load_run(workdir).runs.values()]
+    assert [search["estimator"] for search in searches] == ["per_image"] * 2
+
+
+FACTORS = {"model.name": "nets:OwnLinen", "search.exclude": "blur sharpness equalize"}
+
+
+@pytest.mark.slow
+def test_a_stopped_run_of_the_default_search_resumes(tmp_path):
+    workdir = shutil.copytree(STORED / "run-v3-factors", tmp_path / "run")
+    stopped = log(workdir)
+    jaxaug.run(quick_config(None, **FACTORS), workdir)
+    assert log(workdir)[:2] == stopped and len(log(workdir)) == 4
+    assert log(workdir)[2]["train_loss"] < stopped[1]["train_loss"]
+    np.testing.assert_allclose(log(workdir)[2]["strengths"], stopped[1]["strengths"], rtol=0.5)

@@ -21,7 +21,6 @@ from jaxaug.tuning.space import SAMPLE, FactorSpace, Numbers
 Labelled = Sequence[tuple[Image.Image, int]]
 Predict = Callable[[list[Image.Image]], Any]
 
-STATE_VERSION = 1
 _AT_ONCE = 64
 _PARTS = 1000  # A policy's numbers have three decimals, and workers share whole numbers.
 
@@ -105,7 +104,7 @@ class Tuner:
             name: row for name, row in zip(NAMES, rows, strict=True) if name in self._space.names
         }
         counts = {"steps": self._steps, "updates": int(state.updates)}
-        return {"version": STATE_VERSION, **counts, "gap": float(state.gap), "factors": own}
+        return {"version": 1, **counts, "gap": float(state.gap), "factors": own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from what `state_dict` gave."""

@@ -124,9 +124,8 @@ def factors_round(
     seen: Iterable[Chunk],
 ) -> tuple[Tuned, Metrics]:
     """Trains under the policy as it stands, and then tests its factors on the model."""
-    shared, metrics = plain_round(
-        population, _Winding(probing.search, state.factors), state.shared, train, val
-    )
+    policy: Any = _Winding(probing.search, state.factors)
+    shared, metrics = plain_round(population, policy, state.shared, train, val)
     after = _probed(population, probing, Tuned(shared, state.factors), [*seen], [*held_out])
     metrics |= {"gap": after.gap, "strengths": after.strength}
     return population.placement.everywhere((Tuned(shared, after), metrics))

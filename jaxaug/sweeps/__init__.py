@@ -42,8 +42,8 @@ def sweep(
         grid: The values of each axis, by its field's dotted path. An axis may instead have any
             name, and map labels to the fields that each sets.
         seeds: The seeds, or how many, counting from the config's own.
-        controls: Those that suit the search, none, or some of "eta_zero", "uniform", "none" and
-            "trivial_augment".
+        controls: Those that suit the search, none, or some of "eta_zero", "uniform", "none",
+            "trivial_augment", "crop_flip" and "full_recipe".
         shuffled_rewards: Adds OHL with its rewards given to the wrong draws.
         equal_compute: Adds a uniform policy that trains on as many images as the search does.
         baselines: Controls of your own: for each name, the fields that it sets.

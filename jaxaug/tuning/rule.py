@@ -51,7 +51,7 @@ _LIMIT, _FIRST, _NEED = (
 class Evidence(NamedTuple):
     """For each factor, sums over its recent probes."""
 
-    count: Float[Array, " F"]
+    probes: Float[Array, " F"]
     harm: Float[Array, " F"]
     change: Float[Array, " F"]
     """The harm's size, whichever its sign."""
@@ -99,7 +99,7 @@ def overall(state: State, progress: Any, xp: Any) -> tuple[Any, Any]:
 def lopsidedness(evidence: Evidence, xp: Any) -> tuple[Any, Any]:
     """Harm ÷ change, which is 0 for a true symmetry of the data and at most 1, and its doubt."""
     ratio = evidence.harm / xp.maximum(evidence.change, 1e-6)
-    return ratio, _CAUTION / xp.sqrt(xp.maximum(evidence.count, 1e-6))
+    return ratio, _CAUTION / xp.sqrt(xp.maximum(evidence.probes, 1e-6))
 
 
 def to_probe(
@@ -168,15 +168,15 @@ def _remembered(state: State, found: Evidence, xp: Any) -> Evidence:
     """
     shown = xp.where(_IS_SYMMETRY, 1 - state.strength, 1)
     new = Evidence._make(shown**2 * x for x in found)._replace(harm=shown * found.harm)
-    kept = xp.exp(-new.count / _PROBES_REMEMBERED)
+    kept = xp.exp(-new.probes / _PROBES_REMEMBERED)
     return Evidence._make(kept * old + x for old, x in zip(state.evidence, new, strict=True))
 
 
 def _ranges(state: State, found: Evidence, xp: Any) -> Any:
-    harm = found.harm / xp.maximum(found.skill, _LEAST_SKILL * found.count + 1e-9)
+    harm = found.harm / xp.maximum(found.skill, _LEAST_SKILL * found.probes + 1e-9)
     harm = harm * xp.where(_HAS_NO_RANGE, state.strength, 1 / _LEEWAY)  # There it is a chance.
     tolerance = TOLERANCE + TOLERANCE_PER_GAP * state.gap
-    rate = _RATE * found.count / (found.count + _PROBES_AT_HALF_RATE)
+    rate = _RATE * found.probes / (found.probes + _PROBES_AT_HALF_RATE)
     step = xp.clip(rate * xp.clip((tolerance - harm) / (tolerance + TOLERANCE), -6, 2), -1.2, 0.6)
     return xp.clip(state.strength * xp.exp(step), LEAST_STRENGTH, 1) * (state.strength > 0)
 
@@ -184,7 +184,7 @@ def _ranges(state: State, found: Evidence, xp: Any) -> Any:
 def _symmetries(state: State, weight: Any, xp: Any) -> Any:
     ratio, doubt = lopsidedness(state.evidence, xp)
     can_tell = (state.evidence.skill > state.evidence.change) & (state.updates >= _FIRST)
-    can_tell = can_tell & (state.evidence.count >= _LEAST_PROBES)
+    can_tell = can_tell & (state.evidence.probes >= _LEAST_PROBES)
     # It is taken by degrees, so that the test goes on for a while and can still take it back.
     more = state.strength + _ADOPTION * weight * (1 - state.strength)
     return xp.where(can_tell & (ratio + doubt * (state.strength == 0) < _LIMIT), more, 0)

@@ -54,7 +54,7 @@ def _ranges(space: FactorSpace, state: rule.State) -> list[str]:
     own = [
         (factor, strength, count)
         for factor, strength, count in zip(
-            FACTORS, state.strength, state.evidence.count, strict=True
+            FACTORS, state.strength, state.evidence.probes, strict=True
         )
         if factor.name in space.names and factor not in SYMMETRIES
     ]

@@ -21,7 +21,7 @@ from jaxaug.pillow import Tuner
 
 Pairs = list[tuple[Image.Image, int]]
 
-ARMS = ("none", "crop_flip", "trivial_augment", "full_recipe", "tuner")
+ARMS = ("none", "crop_flip", "trivial_augment", "full_recipe", "tuner", "tuner_without_epochs")
 TO_INPUT = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.45, 0.25, True)])
 
 
@@ -76,7 +76,8 @@ def train(
         return model.eval()(torch.stack([TO_INPUT(image) for image in images])).softmax(1)
 
     began = time.perf_counter()
-    tuner = Tuner(seen, held_out, epochs=epochs) if arm == "tuner" else None
+    told = epochs if arm == "tuner" else None
+    tuner = Tuner(seen, held_out, epochs=told) if arm.startswith("tuner") else None
     steps = [tuner.transform, TO_INPUT] if tuner else recipe(arm, first.width)
     workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
     data = Transformed(seen, transforms.Compose(steps))

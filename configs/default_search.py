@@ -23,7 +23,9 @@ TASKS = {
 
 
 def get_config(folder="tasks"):
-    return jaxaug.make_config(data=f"{folder}/cifar_2000.npz")
+    config = jaxaug.make_config(data=f"{folder}/cifar_2000.npz")
+    config.train.epochs = 20
+    return config
 
 
 def get_sweep(folder="tasks"):

@@ -1,6 +1,7 @@
 """The default search as pure functions, for a training loop of your own. See docs/own_loop.md."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -50,7 +51,7 @@ class FactorSearch:
         log s ← log s + rate · (t − h) / (t + 0.03),    t = 0.03 + 0.3 g
 
     Flips and quarter turns are tested for being symmetries of the data instead. `policy` and
-    `update` work under `jax.jit`, and new values compile nothing.
+    `update` work with or without `jax.jit`, and new values compile nothing.
 
     Example:
         >>> search, labels = jaxaug.factors.for_images(images), jnp.arange(4) % 3
@@ -67,6 +68,7 @@ class FactorSearch:
         """No flips, and a narrow range for each other factor."""
         return jax.tree.map(jnp.asarray, rule.init(self.space.searched))
 
+    @jax.jit
     def policy(self, state: State, progress: ArrayLike = 0.0) -> Policy:
         """The policy to train under. It winds down as `progress`, from 0 to 1, nears the end."""
         return self._policy(self.space.for_training(state, progress, jnp))
@@ -98,25 +100,20 @@ class FactorSearch:
                 f"seen and held_out need equally many images of one size, got {seen[0].shape} and "
                 f"{held_out[0].shape}."
             )
-        count, height, width, _ = seen[0].shape
-        factors = rule.to_probe(state, self.space.searched, count, probes, jnp)
-        # The plain images go the same way as the probes, so that the model is compiled once.
-        passes = jnp.pad(factors, ((2, 0), (0, 0)), constant_values=-1)
+        passes = self._passes(state, len(seen[0]), probes)
 
-        def run(number: Array, logits: Array) -> Array:
-            policy = self._policy(self.space.for_probing(state, passes[number]))
-            choices = policy.weights.argmax(axis=-1)[:, None]
-            plan = policy.plan_for(jax.random.fold_in(key, number), choices, height, width)
-            images = jnp.where(number == 0, seen[0], held_out[0])
-            return logits.at[number].set(traced(augmenting(execute_by_shard, images, plan)))
+        def run(number: Any) -> Array:
+            return predict(self._probed(state, key, passes, number, (seen[0], held_out[0])))
 
-        traced = jax.jit(lambda images: predict(images).astype(jnp.float32))
-        blank = jnp.zeros((len(passes), *jax.eval_shape(traced, seen[0]).shape))
-        learns = jnp.asarray(rule.is_learning(progress))
-        logits = jax.lax.fori_loop(0, learns * len(passes), run, blank)
-        outputs = rule.Outputs(logits[1], logits[2:], logits[0])
-        after = rule.update(state, factors, outputs, (held_out[1], seen[1]), jnp)
-        return jax.tree.map(lambda new, old: jnp.where(learns, new, old), after, state)
+        if isinstance(passes, jax.core.Tracer):
+            logits = _in_a_loop(run, len(passes), rule.is_learning(progress))
+        elif rule.is_learning(progress):  # A compiled loop would be compiled again at every call.
+            logits = jnp.stack([run(number) for number in range(len(passes))])
+        else:
+            return state
+        if logits.ndim != 3 or logits.shape[1] != len(seen[0]) or logits.shape[2] < 2:
+            raise InputError(f"predict must give logits[M, classes], and gave {logits.shape[1:]}.")
+        return _updated(state, passes, logits, (held_out[1], seen[1]), progress)
 
     def export(self, state: State) -> Policy:
         """The policy that was learned, with round numbers and without the steps that are off."""
@@ -125,6 +122,27 @@ class FactorSearch:
     def findings(self, state: State) -> list[str]:
         """What was learned, in plain words."""
         return words.findings(self.space, jax.device_get(state))
+
+    @functools.partial(jax.jit, static_argnums=(2, 3))
+    def _passes(self, state: State, images: int, probes: int) -> Int[Array, "passes M"]:
+        """Each image's factor in each pass. The first two have none, and are of plain images."""
+        factors = rule.to_probe(state, self.space.searched, images, probes, jnp)
+        return jnp.pad(factors, ((2, 0), (0, 0)), constant_values=-1)
+
+    @jax.jit
+    def _probed(
+        self,
+        state: State,
+        key: PRNGKeyArray,
+        passes: Array,
+        number: Array,
+        both: tuple[Images, Images],
+    ) -> Images:
+        """The images of a pass: the training images in the first, and then the held-out ones."""
+        policy = self._policy(self.space.for_probing(state, passes[number]))
+        images, choices = jnp.where(number == 0, *both), policy.weights.argmax(axis=-1)[:, None]
+        plan = policy.plan_for(jax.random.fold_in(key, number), choices, *images.shape[1:3])
+        return augmenting(execute_by_shard, images, plan)
 
     def _policy(self, numbers: Numbers) -> Policy:
         """The chances may have a row for each image."""
@@ -146,6 +164,23 @@ class FactorSearch:
                 low=low[:count], high=high[:count], probability=chance[..., :count]
             ),
         )
+
+
+def _in_a_loop(run: Callable[[Any], Array], count: int, wanted: Any) -> Array:
+    """`run` of each number, stacked, with the model compiled once. It runs only if `wanted`."""
+    run = jax.jit(run)
+    one = jax.eval_shape(run, jnp.int32(0))
+    blank = jnp.zeros((count, *one.shape), one.dtype)
+    return jax.lax.fori_loop(0, jnp.int32(wanted) * count, lambda n, x: x.at[n].set(run(n)), blank)
+
+
+@jax.jit
+def _updated(state: State, passes: Array, logits: Array, labels: Any, progress: Array) -> State:
+    logits = logits.astype(jnp.float32)
+    after = rule.update(
+        state, passes[2:], rule.Outputs(logits[1], logits[2:], logits[0]), labels, jnp
+    )
+    return jax.tree.map(functools.partial(jnp.where, rule.is_learning(progress)), after, state)
 
 
 def _check(images: Any) -> None:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, Parsed, log, python, quick_config
+from support import ROOT, Parsed, log, needs_devices, python, quick_config
 
 import jaxaug
 from jaxaug.config import fields
@@ -81,7 +81,7 @@ def test_the_tuner_finds_what_keeps_the_label(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_functional_core_finds_the_same(tmp_path):
+def test_the_functional_core_finds_the_same(tmp_path, compilations):
     seen, held_out = task(64, 0), task(64, 1)
     search = jaxaug.factors.for_images(seen[0], exclude="blur")
     update = jax.jit(
@@ -93,6 +93,13 @@ def test_the_functional_core_finds_the_same(tmp_path):
     search.export(state).save(tmp_path / "policy.json")
     assert_right(tmp_path / "policy.json", search.findings(state))
 
+    for _ in range(2):
+        compilations.clear()
+        eager = search.update(
+            state, key, lambda x: oracle(np.asarray(x)), seen=seen, held_out=held_out
+        )
+    assert not compilations
+    np.testing.assert_allclose(eager.strength, update(state, key, 0.0).strength, rtol=1e-3)
     np.testing.assert_equal(*jax.device_get((update(state, key, 0.9), state)))
     live, last, saved = (
         {step.op: (*step.bounds, step.probability) for step in policy.to_spec().stages[0].then}
@@ -221,6 +228,30 @@ def test_a_run_that_names_no_search_learns_the_flips_and_says_so(tmp_path):
     assert result.test_accuracy > 0.95 and "flip_up_down" not in result.op_shares
     assert log(tmp_path)[-1]["strengths"][0] > 0.8
     assert "Left-right flips are safe" in Parsed(tmp_path / "report.html").text
+
+
+@pytest.mark.slow
+@needs_devices
+def test_streaming_to_several_devices_changes_nothing_but_rounding(tmp_path):
+    own = {"search.exclude": "blur sharpness equalize autocontrast", "search.probes": 3}
+    spread = {"runtime.stream": True, "runtime.placement": "shard"}
+    for name, where in (("alone", {}), ("spread", spread)):
+        jaxaug.run(quick_config(None, **own | where), tmp_path / name)
+    alone, shared = (log(tmp_path / name)[-1]["strengths"] for name in ("alone", "spread"))
+    assert alone != log(tmp_path / "alone")[0]["strengths"] and shared == pytest.approx(
+        alone, abs=0.01
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", ["flip_left_right", "cutout", "equalize"])
+def test_one_factor_can_be_searched_alone(kept):
+    data = task(16, 0)
+    search = jaxaug.factors.for_images(data[0], exclude=set(NAMES) - {kept})
+    state = search.update(search.init(), jax.random.key(0), oracle, seen=data, held_out=data)
+    assert np.flatnonzero(state.evidence.probes).tolist() == [NAMES.index(kept)]
+    assert search.policy(state).op_shares().keys() == {kept, "identity"}
+    assert search.export(state).op_shares().keys() <= {kept, "identity"} and search.findings(state)
 
 
 def test_which_search_a_config_without_a_name_gets():

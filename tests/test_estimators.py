@@ -118,8 +118,10 @@ def test_perturbed_turns_away_from_the_op_that_blanks_the_image():
         fields.check(config_of("perturbed", num_replicas=3))
 
 
-def test_ohl_by_name_is_the_papers_and_the_default_is_per_image():
-    named, default = (Job(fields.check(jaxaug.make_config(search=s)), None) for s in ("ohl", None))
+def test_ohl_by_name_is_the_papers_and_without_a_name_is_per_image():
+    configs = [jaxaug.make_config(search=name) for name in ("ohl", None)]
+    own = (fields.overridden(config, {"search.eta_theta": 0.1}) for config in configs)
+    named, default = (Job(fields.check(config), None) for config in own)
     chosen = [
         [job.settings.search[f] for f in ("estimator", "num_replicas", "terms")]
         for job in (named, default)

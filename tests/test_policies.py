@@ -194,7 +194,7 @@ def _first_step(document):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda d: d.update(version=3), "version: .* upgrade"),
+        (lambda d: d.update(version=4), "version: .* upgrade"),
         (lambda d: d.pop("version"), "version"),
         (lambda d: d.pop("format"), "format"),
         (lambda d: d.pop("stages"), "stages"),

@@ -8,6 +8,7 @@ ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(path.stem for path in (ROOT / "colabs").glob("*.ipynb"))
 LAST_WORDS = {
     "ablation": "Sweep ablation_tiny",
+    "extending": "Shares of the draws",
     "ohl_cifar10": "Element marginals over time",
     "ops_and_policies": "<PIL.Image.Image",
     "your_images": "digit",

@@ -30,8 +30,8 @@ HEAVY = ((0.1, 0.3), (0.0, 1.0))
 """Two gaps, and the share of their full chance that the light and the heavy steps have at each."""
 WINDING_DOWN = 0.25
 """Over this last share of training, nothing is learned and those chances fall to 0."""
-MOST_LOPSIDED = (0.45, 0.3, 0.3)
-"""For each symmetry, harm ÷ change must surely be under this. Mirrors are usually safe."""
+TAKEN_UNDER, DROPPED_OVER = (0.45, 0.2, 0.2), (0.45, 0.3, 0.3)
+"""For each symmetry, limits of harm ÷ change. Mirrors are the most often safe."""
 FIRST_TRIED = (2, 3, 3)
 """The update at which each may be taken. A model is slow to learn which way is up."""
 
@@ -43,8 +43,8 @@ _GOLDEN = (5**0.5 - 1) / 2
 _IS_SYMMETRY = np.arange(len(FACTORS)) < len(SYMMETRIES)
 _LEEWAY = np.array([factor.leeway for factor in FACTORS], np.float32)
 _HAS_NO_RANGE = np.array([factor.span is None for factor in FACTORS])
-_LIMIT, _FIRST, _NEED = (
-    np.resize(x, len(FACTORS)) for x in (MOST_LOPSIDED, FIRST_TRIED, (6, 3, 3))
+_TAKEN, _DROPPED, _FIRST, _NEED = (
+    np.resize(x, len(FACTORS)) for x in (TAKEN_UNDER, DROPPED_OVER, FIRST_TRIED, (6, 3, 3))
 )
 
 
@@ -107,7 +107,7 @@ def to_probe(
 ) -> Int[Array, "P M"]:
     """The factor of each probe. A symmetry gets many while it is in doubt, and few afterwards."""
     ratio, doubt = lopsidedness(state.evidence, xp)
-    in_doubt = (ratio - doubt < _LIMIT) & (state.strength < 0.8)
+    in_doubt = (ratio - doubt < _DROPPED) & (state.strength < 0.8)
     edges = xp.cumsum(searched * xp.where(_IS_SYMMETRY, xp.where(in_doubt, _NEED, 0.3), 1))
     places = (np.arange(probes * images) + (0.5 + _GOLDEN * state.updates) % 1) / (probes * images)
     # Neighbours are different images, so no image is wasted on the same flip twice.
@@ -187,4 +187,5 @@ def _symmetries(state: State, weight: Any, xp: Any) -> Any:
     can_tell = can_tell & (state.evidence.probes >= _LEAST_PROBES)
     # It is taken by degrees, so that the test goes on for a while and can still take it back.
     more = state.strength + _ADOPTION * weight * (1 - state.strength)
-    return xp.where(can_tell & (ratio + doubt * (state.strength == 0) < _LIMIT), more, 0)
+    passes = xp.where(state.strength > 0, ratio < _DROPPED, ratio + doubt < _TAKEN)
+    return xp.where(can_tell & passes, more, 0)

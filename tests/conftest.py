@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,16 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 # Workers inherit this, and so share their compiled programs.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_CACHE.name}/programs")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled kernel maps memory, and Linux ends a process that has about 65,000 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        import jax
+
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

@@ -151,8 +151,8 @@ def _samples(directory: RunDirectory, spec: PolicySpec) -> Gallery | None:
                     Sample(thumbnail(np.asarray(transform.apply(image, plan))), caption)
                 )
         note = (
-            "Training images under the policy, without the run's crop, flip and Cutout. A schedule "
-            "runs from left to right."
+            "Training images under the policy, without any crop, flip or Cutout that the config "
+            "sets. A schedule runs from left to right."
         )
         return Gallery("Augmented samples", rows, note)
     return None

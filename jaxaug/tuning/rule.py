@@ -35,16 +35,21 @@ TAKEN_UNDER, DROPPED_OVER = (0.45, 0.2, 0.2), (0.45, 0.3, 0.3)
 FIRST_TRIED = (2, 3, 3)
 """The update at which each may be taken. A model is slow to learn which way is up."""
 
-_RATE, _ADOPTION, _CAUTION, _LEAST_PROBES = 0.6, 0.4, 1.7, 60
-_PROBES_AT_HALF_RATE, _IMAGES_AT_HALF_RATE, _PROBES_REMEMBERED = 32, 256, 400
-_LEAST_SKILL, _SKILL_AT_FULL_WEIGHT, _LUCK = 0.05, 0.2, 0.4
-_GOLDEN = (5**0.5 - 1) / 2
+_RATE, _PROBES_AT_HALF_RATE = 0.6, 32  # Of a range's logarithm.
+_IMAGES_AT_HALF_RATE = 256  # With so many, the gap moves half way to what was measured.
+_ADOPTION = 0.4  # The share of the way to full strength that a symmetry goes in an update.
+_CAUTION = 1.7  # Over √probes, it is a little more than a standard error of harm ÷ change.
+_LEAST_PROBES, _PROBES_REMEMBERED = 60, 400
+_LUCK = 0.4  # Over √M, it is the skill that a model may show by chance.
+_LEAST_SKILL, _SKILL_AT_FULL_WEIGHT = 0.05, 0.2
+_PROBES_IN_DOUBT, _PROBES_ONCE_SETTLED = (6, 3, 3), 0.3  # Of a symmetry, for each of a range.
+_GOLDEN = (5**0.5 - 1) / 2  # Steps of it spread the odd probes evenly over the factors.
 
 _IS_SYMMETRY = np.arange(len(FACTORS)) < len(SYMMETRIES)
 _LEEWAY = np.array([factor.leeway for factor in FACTORS], np.float32)
 _HAS_NO_RANGE = np.array([factor.span is None for factor in FACTORS])
 _TAKEN, _DROPPED, _FIRST, _NEED = (
-    np.resize(x, len(FACTORS)) for x in (TAKEN_UNDER, DROPPED_OVER, FIRST_TRIED, (6, 3, 3))
+    np.resize(x, len(FACTORS)) for x in (TAKEN_UNDER, DROPPED_OVER, FIRST_TRIED, _PROBES_IN_DOUBT)
 )
 
 
@@ -108,7 +113,8 @@ def to_probe(
     """The factor of each probe. A symmetry gets many while it is in doubt, and few afterwards."""
     ratio, doubt = lopsidedness(state.evidence, xp)
     in_doubt = (ratio - doubt < _DROPPED) & (state.strength < 0.8)
-    edges = xp.cumsum(searched * xp.where(_IS_SYMMETRY, xp.where(in_doubt, _NEED, 0.3), 1))
+    need = xp.where(_IS_SYMMETRY, xp.where(in_doubt, _NEED, _PROBES_ONCE_SETTLED), 1)
+    edges = xp.cumsum(searched * need)
     places = (np.arange(probes * images) + (0.5 + _GOLDEN * state.updates) % 1) / (probes * images)
     # Neighbours are different images, so no image is wasted on the same flip twice.
     return (places[:, None] * edges[-1] > edges[:-1]).sum(axis=1).reshape(probes, images)
@@ -174,7 +180,8 @@ def _remembered(state: State, found: Evidence, xp: Any) -> Evidence:
 
 def _ranges(state: State, found: Evidence, xp: Any) -> Any:
     harm = found.harm / xp.maximum(found.skill, _LEAST_SKILL * found.probes + 1e-9)
-    harm = harm * xp.where(_HAS_NO_RANGE, state.strength, 1 / _LEEWAY)  # There it is a chance.
+    # An op without a magnitude is probed in full, and its strength is its chance.
+    harm = harm * xp.where(_HAS_NO_RANGE, state.strength, 1 / _LEEWAY)
     tolerance = TOLERANCE + TOLERANCE_PER_GAP * state.gap
     rate = _RATE * found.probes / (found.probes + _PROBES_AT_HALF_RATE)
     step = xp.clip(rate * xp.clip((tolerance - harm) / (tolerance + TOLERANCE), -6, 2), -1.2, 0.6)

@@ -94,7 +94,7 @@ def starts(folder: Path) -> Rows:
     cases = {
         "The quickstart": [f"--config={CONFIGS}/quickstart.py"],
         "The default run, on 60,000 images": [data],
-        "The default search with small": [data, "--model=small"],
+        "The default run with small": [data, "--model=small"],
         "The paper's OHL, N = 4": [data, *paper],
         "The same with wrn-28-2": [data, *paper, "--model=wrn-28-2"],
         "The default run with resnet18": [data, "--model=resnet18"],

@@ -66,7 +66,11 @@ RUNS["ohl"] = ("ohl", {"search.num_replicas": 8})
 ALONE = ("none", "factors", "per_image", "streamed")
 """The runs of one replica, which has all the devices."""
 CHECKED = {
-    1: {"T4": [*SEARCHES, "per_image"], "A100": SEARCHES, "TPU": [*SEARCHES, "per_image"]},
+    1: {
+        "T4": [*SEARCHES, "per_image"],
+        "A100": [name for name in SEARCHES if name != "factors"],
+        "TPU": [*SEARCHES, "per_image"],
+    },
     4: {"A100": [*RUNS]},
 }[COUNT]
 

@@ -22,6 +22,7 @@ Labelled = Sequence[tuple[Image.Image, int]]
 Predict = Callable[[list[Image.Image]], Any]
 
 _AT_ONCE = 64
+_WITHOUT_AN_END = 0.9  # A run that may end at any epoch trains all along as others do this late.
 _PARTS = 1000  # A policy's numbers have three decimals, and workers share whole numbers.
 
 
@@ -35,7 +36,7 @@ class Tuner:
         seen: The training set without its transforms, as (PIL image, label) pairs.
         held_out: The same, of images that the model never trains on. Never use the test set.
         epochs: How many times `step` will be called. If it is given, the policy winds down over
-            the last quarter of training, which usually gains accuracy.
+            the last quarter of training. If not, it is lighter throughout.
         exclude: Factors or ops to leave out, such as "flip_left_right".
         probes: The images that a step passes to `predict`, for each image of `seen`.
         seed: Makes the draws of `transform` repeatable, as for `Transform`.
@@ -120,7 +121,7 @@ class Tuner:
 
     def _numbers(self) -> Numbers:
         """Those for the middle of the coming epoch."""
-        progress = (self._steps + 0.5) / self._epochs if self._epochs else 0.0
+        progress = (self._steps + 0.5) / self._epochs if self._epochs else _WITHOUT_AN_END
         return self._space.for_training(self._state, progress)
 
     def _updated(self, predict: Predict) -> rule.State:

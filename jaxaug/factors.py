@@ -184,7 +184,8 @@ def _updated(state: State, passes: Array, logits: Array, labels: Any, progress: 
 
 
 def _check(images: Any) -> None:
-    shape, dtype = getattr(images, "shape", ()), getattr(images, "dtype", np.uint8)
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    dtype = getattr(images, "dtype", np.uint8)
     if len(shape) != 4 or shape[-1] not in (1, 3) or 0 in shape or dtype != np.uint8:
         raise InputError(
             f"The search takes uint8[N, H, W, C] images, got {dtype} of shape {shape}."

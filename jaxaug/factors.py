@@ -16,7 +16,7 @@ from jaxaug.ops.sharded import execute_by_shard
 from jaxaug.policies.policy import Policy, described
 from jaxaug.tuning import rule, words
 from jaxaug.tuning.rule import State
-from jaxaug.tuning.space import SAMPLE, FactorSpace, Numbers
+from jaxaug.tuning.space import FactorSpace, Numbers, sample_rows
 
 __all__ = ["FactorSearch", "for_images"]
 
@@ -36,7 +36,7 @@ def for_images(images: Any, *, exclude: str | Iterable[str] = ()) -> "FactorSear
         >>> augmented = jaxaug.augment(key, images, search.policy(search.init()))
     """
     _check(images)
-    rows = np.linspace(0, len(images) - 1, min(len(images), SAMPLE)).astype(int)
+    rows = sample_rows(len(images))
     return FactorSearch(FactorSpace.suited_to(np.asarray(images[rows]), exclude))
 
 

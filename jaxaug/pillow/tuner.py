@@ -16,7 +16,7 @@ from jaxaug.spec import policy_file
 from jaxaug.spec.policy import Stage
 from jaxaug.tuning import rule, words
 from jaxaug.tuning.factors import NAMES
-from jaxaug.tuning.space import SAMPLE, FactorSpace, Numbers
+from jaxaug.tuning.space import FactorSpace, Numbers, sample_rows
 
 Labelled = Sequence[tuple[Image.Image, int]]
 Predict = Callable[[list[Image.Image]], Any]
@@ -70,8 +70,7 @@ class Tuner:
         self._epochs = None if epochs is None else schema.parse(epochs, schema.Count, "epochs")
         passes = schema.parse(probes, schema.Positive, "probes") * len(seen)
         self._sizes = rule.sizes(passes, min(len(seen), len(held_out)))
-        rows = np.linspace(0, len(seen) - 1, min(len(seen), SAMPLE))
-        sample = (np.asarray(_read(seen, int(row), 128)[0]) for row in rows)
+        sample = (np.asarray(_read(seen, int(row), 128)[0]) for row in sample_rows(len(seen)))
         self._space = FactorSpace.suited_to(sample, exclude)
         self._state, self._steps = rule.init(self._space.searched), 0
         self.transform = _Following(self._space, self._numbers(), seed)

@@ -19,7 +19,7 @@ from jaxaug.ops.executor import Layout, Plan
 from jaxaug.policies import encoding
 from jaxaug.policies.encoding import Steps
 from jaxaug.spec import geometry, policy_file, units
-from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Stage, Step, rgb
+from jaxaug.spec.policy import Choice, PolicySpec, Sampling, Stage, Step, as_fill, rgb
 from jaxaug.spec.space import Space
 from jaxaug.trees import static
 
@@ -261,7 +261,6 @@ def _to_spec(policies: list[Policy], ends: list[float]) -> PolicySpec:
         own = np.stack(policy.factors, -1, dtype=np.float64).tolist() if policy.factors else []
         factors = present(own[:count]), present(own[count:])
         stages.append(Stage(tuple(choices), int(policy.draws), end, *factors))
-    red, green, blue = np.asarray(first.fill).tolist()
-    fill = red if red == green == blue else (red, green, blue)
+    fill = as_fill(*np.asarray(first.fill).tolist())
     border: Any = "reflect" if first.layout.reflects else "fill"
     return PolicySpec(tuple(stages), first.space, fill, first.sampling, border)

@@ -205,6 +205,11 @@ def rgb(fill: Fill) -> tuple[int, int, int]:
     return levels
 
 
+def as_fill(red: int, green: int, blue: int) -> Fill:
+    """The inverse of `rgb`: a grey is written as one level."""
+    return red if red == green == blue else (red, green, blue)
+
+
 def luma(red: Any, green: Any, blue: Any) -> Any:
     """Pillow's grey level for a colour. Works on integer arrays too."""
     return (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16

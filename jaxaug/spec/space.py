@@ -132,7 +132,7 @@ class Space:
 
     def without(self, ops: str | Iterable[str]) -> "Space":
         """This space less some ops, given as names or as one comma-separated string."""
-        names = ops.replace(",", " ").split() if isinstance(ops, str) else list(ops)
+        names = listed(ops)
         dropped = [lookup(self.ops, name, f"op in the space {self.name!r}:") for name in names]
         return dataclasses.replace(self, scales=tuple(s for s in self.scales if s not in dropped))
 
@@ -144,3 +144,8 @@ class Space:
             stages, self.name, self.fill if fill is None else fill, sampling or self.sampling
         )
         return schema.parse(msgspec.structs.asdict(spec), PolicySpec)
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    """Names that are given one by one, or as one string with commas or spaces between them."""
+    return names.replace(",", " ").split() if isinstance(names, str) else list(names)

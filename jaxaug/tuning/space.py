@@ -10,12 +10,12 @@ from jaxtyping import UInt8
 
 from jaxaug.errors import InputError, lookup
 from jaxaug.spec import units
-from jaxaug.spec.policy import Border, Choice, Fill, PolicySpec, Stage, Step
+from jaxaug.spec.policy import Border, Choice, Fill, PolicySpec, Stage, Step, as_fill
+from jaxaug.spec.space import listed
 from jaxaug.tuning import rule
 from jaxaug.tuning.factors import FACTORS, NAMES, SYMMETRIES, Factor
 
-SAMPLE = 64
-"""Images that suffice to tell what suits a data set."""
+_SAMPLE = 64
 _PLAIN_SHARE, _PLAIN_LEVELS = 0.6, 12  # So much of the edges, so near one colour, is a background.
 _DRAW_SIZE = 14  # TrivialAugment's ops, with the identity.
 _DRAW_REACH = 2  # An op of the draw is rare, and reaches so many times as far.
@@ -58,11 +58,10 @@ class FactorSpace:
         middle = np.median(edges, axis=0)
         is_plain = (np.abs(edges - middle).max(axis=1) <= _PLAIN_LEVELS).mean() >= _PLAIN_SHARE
         colour = middle if is_plain else np.mean([x.mean(axis=(0, 1)) for x in images], axis=0)
-        red, green, blue = map(round, colour.tolist())
         left_out = excluded(exclude) | ({"color"} if is_grey else set())
         if not (names := tuple(name for name in NAMES if name not in left_out)):
             raise InputError("exclude leaves no factor to search.")
-        fill = red if red == green == blue else (red, green, blue)
+        fill = as_fill(*map(round, colour.tolist()))
         return cls(names, fill, "fill" if is_plain else "reflect")
 
     @property
@@ -132,10 +131,18 @@ class FactorSpace:
         return np.array([function(row) for row in self.rows])
 
 
+def sample_rows(count: int) -> np.ndarray:
+    """Evenly spaced rows of a data set, enough to tell what suits it."""
+    return np.linspace(0, count - 1, min(count, _SAMPLE)).astype(int)
+
+
 def excluded(names: str | Iterable[str]) -> set[str]:
     """The factors that are named, or one of whose ops is. Text may list several, with commas."""
     known = {name: {name} for name in NAMES}
     for op in units.QUANTITIES:
         known[op] = {factor.name for factor in FACTORS if op in factor.ops}
-    listed = names.replace(",", " ").split() if isinstance(names, str) else names
-    return {factor for name in listed for factor in lookup(known, name, "factor or op to exclude")}
+    return {
+        factor
+        for name in listed(names)
+        for factor in lookup(known, name, "factor or op to exclude")
+    }

@@ -1,8 +1,9 @@
-"""Runs each search on reduced CIFAR-10 at a laptop's scale, beside a random policy of its kind.
+"""Runs the four searches that retrain, in the regime of configs/cifar10_cpu_ablation.py.
 
 python benchmarks/methods.py runs/methods --data-dir DIR
 
-Starting it again resumes it. A random policy is what the search's export gives with no rewards.
+Each stands beside a random policy of its kind, which is what it would export with no rewards.
+Starting it again resumes it.
 """
 
 import argparse
@@ -15,16 +16,18 @@ import timing
 import jaxaug
 from jaxaug import policies, spaces
 from jaxaug.config import fields
+from jaxaug.reports import statistics
 from jaxaug.search import autoaugment, pba, sub_policies
 from jaxaug.search.optimizers import evolution
 
-FINAL = {"model.width": 16, "train.epochs": 30, "train.batch_size": 128, "data.val_size": 1000}
-FINAL |= {"train.learning_rate": 0.2, "data.cutout": 0, "runtime.progress": False}
+CONFIG = Path(__file__).parent.parent / "configs/cifar10_cpu_ablation.py"
+CHILD_WIDTH = 16
+PBA_ROUNDS = 25
 SEARCHES: dict[str, dict[str, Any]] = {
-    "autoaugment": {"trials": 32, "num_replicas": 4, "child_images": 2000, "child_epochs": 10},
-    "fast_autoaugment": {"folds": 4, "repeats": 1, "trials": 50, "keep": 5, "child_epochs": 20},
-    "pba": {"num_replicas": 8, "child_images": 2000, "child_epochs": 20, "interval_epochs": 2},
-    "randaugment": {"num_ops": (1, 2), "magnitudes": (2, 9, 16), "child_epochs": 15},
+    "autoaugment": {"trials": 16, "num_replicas": 4, "child_epochs": 40},
+    "fast_autoaugment": {"folds": 4, "repeats": 1, "trials": 100, "keep": 5},
+    "pba": {"num_replicas": 8, "child_epochs": 2 * PBA_ROUNDS, "interval_epochs": 2},
+    "randaugment": {"num_ops": (1, 2), "magnitudes": (4, 10, 16)},
 }
 
 
@@ -34,10 +37,11 @@ def random_policy(name: str, rng: np.random.RandomState) -> policies.Policy | po
         return policies.rand_augment(*(int(rng.choice(grid[k])) for k in ("num_ops", "magnitudes")))
     if name == "pba":
         genes = [np.zeros((30, 2), int)]
-        for _ in range(9):  # A lineage is replaced, and so explores, in about a quarter of rounds.
-            moved = rng.random() < 0.25
+        for _ in range(1, PBA_ROUNDS):
+            moved = rng.random() < 0.25  # The share of members that is replaced, and so explores.
             genes.append(evolution.explore(rng, genes[-1], pba.SIZES) if moved else genes[-1])
-        return pba.schedule(spaces.get("pba"), np.array(genes), [(i + 1) / 10 for i in range(10)])
+        ends = [(i + 1) / PBA_ROUNDS for i in range(PBA_ROUNDS)]
+        return pba.schedule(spaces.get("pba"), np.array(genes), ends)
     if name == "autoaugment":
         points = autoaugment.points(rng.randint(autoaugment.sizes(16), size=(5, 30)))
     else:
@@ -45,35 +49,48 @@ def random_policy(name: str, rng: np.random.RandomState) -> policies.Policy | po
     return sub_policies.concatenated(spaces.get("autoaugment_search"), points)
 
 
-def run(options: argparse.Namespace, name: str, seed: int, **choices: Any) -> Any:
-    config = jaxaug.make_config("reduced_cifar10", "small", **choices)
-    own = {f"search.{field}": value for field, value in SEARCHES.get(name, {}).items()}
-    for path, value in (FINAL | own | {"seed": seed, "data.dir": options.data_dir}).items():
-        fields.override(config, path, value)
-    return jaxaug.run(config, options.workdir / f"{name}-{seed}")
+def run(
+    options: argparse.Namespace, name: str, seed: int, search: str, policy: Path | None = None
+) -> Any:
+    config = fields.from_file(f"{CONFIG}:{search}")
+    own = {"seed": seed, "data.dir": options.data_dir, "runtime.progress": False}
+    if search in SEARCHES:
+        sizes = SEARCHES[search] | {"child_width": CHILD_WIDTH}
+        own |= {f"search.{field}": value for field, value in sizes.items()}
+    fields.choose(config, None, None, None, policy)
+    return jaxaug.run(fields.overridden(config, own), options.workdir / f"{name}-{seed}")
+
+
+def percent(shares: Any, sign: str = "") -> str:
+    mean, radius = statistics.of_mean(list(100 * shares))
+    return f"{mean:{sign}.1f} ± {radius:.1f}"
 
 
 def main(options: argparse.Namespace) -> None:
     results: dict[str, list] = {}
-    for seed in range(options.seeds):
-        results.setdefault("none", []).append(run(options, "none", seed, search="none"))
+    for seed in options.seeds:
+        results.setdefault("none", []).append(run(options, "none", seed, "none"))
         for name in SEARCHES:
-            results.setdefault(name, []).append(run(options, name, seed, search=name))
+            results.setdefault(name, []).append(run(options, name, seed, name))
             path = options.workdir / f"random-{name}-{seed}.json"
             random_policy(name, np.random.RandomState(seed)).save(path)
-            results.setdefault(f"random {name}", []).append(
-                run(options, f"random-{name}", seed, policy=path)
-            )
-    timing.header("Policy", "Images trained", "Test accuracy by seed, %", "Mean")
-    for name, runs in results.items():
-        scores = [100 * result.test_accuracy for result in runs]
-        each = ", ".join(f"{score:.1f}" for score in scores)
-        timing.row(name, f"{runs[0].images_trained:,}", each, f"{np.mean(scores):.1f}")
+            random = run(options, f"random-{name}", seed, "none", path)
+            results.setdefault(f"random {name}", []).append(random)
+    scores = {name: np.array([r.test_accuracy for r in runs]) for name, runs in results.items()}
+    gains = "Gain on no policy", "Gain on the random policy"
+    timing.header("Search", "Images trained", "Test accuracy, %", "Its random policy", *gains)
+    timing.row("none", f"{results['none'][0].images_trained:,}", percent(scores["none"]))
+    for name in SEARCHES:
+        own, random = scores[name], scores[f"random {name}"]
+        paired = (percent(own - other, "+") for other in (scores["none"], random))
+        timing.row(
+            name, f"{results[name][0].images_trained:,}", percent(own), percent(random), *paired
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--data-dir")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     main(parser.parse_args())

@@ -36,7 +36,7 @@ def _symmetries(space: FactorSpace, state: rule.State) -> str:
         SYMMETRIES, state.strength, ratios, doubts, strict=False
     ):
         if strength:
-            verdict = "are safe: the model did as well on images that had them"
+            verdict = "are safe: the model did about as well on images that had them"
         elif ratio - doubt > 0.15:
             verdict = "are not safe: the model did worse on images that had them"
         else:

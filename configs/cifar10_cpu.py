@@ -1,4 +1,4 @@
-"""OHL on CIFAR-10 at a size that two CPU cores finish in under half an hour. See docs/results.md.
+"""OHL on CIFAR-10 at a size that two CPU cores finish in under half an hour.
 
 jaxaug run --config=configs/cifar10_cpu.py --workdir=runs/cifar10_cpu
 """

@@ -1,7 +1,7 @@
 """The per-image estimator beside its controls, at a size that two CPU cores allow.
 
 Three planted tasks, two natural ones and one that overfits, all with the estimator's defaults.
-docs/results.md has the table. With --config.data.dir, both data sets' files go in that folder.
+With --config.data.dir, both data sets' files go in that folder.
 
 jaxaug sweep --config=configs/estimators.py --workdir=runs/estimators
 """

@@ -1,4 +1,4 @@
-"""The examples of the pages for researchers run in order, as they are written."""
+"""The docs' links lead somewhere, and their examples run in order, as they are written."""
 
 import re
 
@@ -14,6 +14,27 @@ def examples(page):
 
 def run(code, names):
     exec(compile(code, "<example>", "exec"), names)
+
+
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
+    links = [
+        (page, page.parent / path if path else page, anchor)
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+        for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text())
+    ]
+    assert len(links) > 100
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken
 
 
 @pytest.mark.slow

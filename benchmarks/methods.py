@@ -49,15 +49,13 @@ def random_policy(name: str, rng: np.random.RandomState) -> policies.Policy | po
     return sub_policies.concatenated(spaces.get("autoaugment_search"), points)
 
 
-def run(
-    options: argparse.Namespace, name: str, seed: int, search: str, policy: Path | None = None
-) -> Any:
-    config = fields.from_file(f"{CONFIG}:{search}")
+def run(options: argparse.Namespace, name: str, seed: int, policy: Path | None = None) -> Any:
+    config = fields.from_file(CONFIG)
+    fields.choose(config, None, None, None if policy else name, policy)
     own = {"seed": seed, "data.dir": options.data_dir, "runtime.progress": False}
-    if search in SEARCHES:
-        sizes = SEARCHES[search] | {"child_width": CHILD_WIDTH}
+    if name in SEARCHES:
+        sizes = SEARCHES[name] | {"child_width": CHILD_WIDTH}
         own |= {f"search.{field}": value for field, value in sizes.items()}
-    fields.choose(config, None, None, None, policy)
     return jaxaug.run(fields.overridden(config, own), options.workdir / f"{name}-{seed}")
 
 
@@ -68,13 +66,13 @@ def percent(shares: Any, sign: str = "") -> str:
 
 def main(options: argparse.Namespace) -> None:
     results: dict[str, list] = {}
-    for seed in options.seeds:
-        results.setdefault("none", []).append(run(options, "none", seed, "none"))
+    for seed in range(options.seeds):
+        results.setdefault("none", []).append(run(options, "none", seed))
         for name in SEARCHES:
-            results.setdefault(name, []).append(run(options, name, seed, name))
+            results.setdefault(name, []).append(run(options, name, seed))
             path = options.workdir / f"random-{name}-{seed}.json"
             random_policy(name, np.random.RandomState(seed)).save(path)
-            random = run(options, f"random-{name}", seed, "none", path)
+            random = run(options, f"random-{name}", seed, path)
             results.setdefault(f"random {name}", []).append(random)
     scores = {name: np.array([r.test_accuracy for r in runs]) for name, runs in results.items()}
     gains = "Gain on no policy", "Gain on the random policy"
@@ -92,5 +90,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--data-dir")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, default=3)
     main(parser.parse_args())

@@ -10,8 +10,8 @@ import jaxaug
 EPOCHS = 80
 
 
-def get_config(search="ohl"):
-    config = jaxaug.make_config(data="cifar10", model="lean", search=search)
+def get_config():
+    config = jaxaug.make_config(data="cifar10", model="lean", search="ohl")
     config.data.train_size = 1000
     config.data.val_size = 1000
     config.data.cutout = 0  # Crops and flips stay on.
@@ -22,13 +22,17 @@ def get_config(search="ohl"):
 
 def get_sweep():
     uniform = {"search.eta_theta": 0.0, "search.num_replicas": 1}
-    per_image = {"search.estimator": "per_image", "search.eta_theta": 0.05}
+    per_image = {
+        "search.estimator": "per_image",
+        "search.eta_theta": 0.05,
+        "search.num_replicas": 1,
+    }
     return {
         "grid": {"search.eta_theta": (0.05, 0.25), "search.num_replicas": (2, 4, 8)},
         "seeds": 3,
         "baselines": {
             "uniform, twice as long": uniform | {"train.epochs": 2 * EPOCHS},
-            "per-image OHL": per_image | {"search.num_replicas": 1},
+            "per-image OHL": per_image,
             "default search": {"search.name": "factors"},
         },
     }

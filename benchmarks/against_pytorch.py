@@ -138,6 +138,7 @@ def main(options: argparse.Namespace, folder: Path) -> None:
 
     began, as_gpu = time.monotonic(), options.rehearse or jax.default_backend() != "cpu"
     rows, step, judged = GPU if as_gpu else CPU, AUGMENTED_STEP, not options.rehearse
+    rows = [row for row in rows if not options.models or row.shape.model in options.models]
     if options.rehearse:
         rows = [row._replace(shape=row.shape._replace(batch=2, steps=5)) for row in rows]
         step = step._replace(batch=2, steps=5)
@@ -182,6 +183,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--rounds", nargs="+", type=_round, help="other rows, as MODEL,N,B,I")
+    parser.add_argument("--models", nargs="+", help="only the rows of these models")
     parser.add_argument("--repeats", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
         main(parser.parse_args(), Path(scratch))

@@ -49,7 +49,7 @@ def command(step: str, options: argparse.Namespace, minutes: float) -> list[obje
             ["--rehearse", "--rounds=small,2,2,5", "--repeats=1"],
         ),
         "time_to_94": (
-            [HERE / "time_to_accuracy.py", f"--data={options.data}", "--record"],
+            [HERE / "time_to_accuracy.py", f"--data={options.data}", "--record", "--compiled"],
             ["--rehearse"],
         ),
         "accuracy": (

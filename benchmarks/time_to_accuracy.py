@@ -3,12 +3,14 @@
 python benchmarks/time_to_accuracy.py --data=cifar10.npz            # the curve, for a CPU
 python benchmarks/time_to_accuracy.py --data=cifar10.npz --record   # 94%, for a GPU
 
-The file has x_train, y_train, x_test and y_test. Every point is a new process with empty caches,
-timed from its start to its test accuracy, so imports, loading and compiling all count. The two
-sides take turns. Both crop with a mirrored border and flip in alternate epochs.
+The file has x_train, y_train, x_test and y_test. Every point is a new process, timed from its start
+to its test accuracy, so imports, loading and compiling all count. Caches start empty, but with
+--record each side keeps its own after its first run. The sides take turns. All crop with a mirrored
+border and flip in alternate epochs.
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
@@ -57,6 +59,14 @@ THEIRS = [
     Size((48, 168, 168), 5, 512, 2, 0.14),
 ]
 RECORD = Size((64, 256, 256), 8, 2000, 2, 0.24)
+# The longer run's rate is the one that jaxaug's rule gives for its number of steps.
+RECORDS = [RECORD, RECORD, RECORD._replace(epochs=48, rate=0.12)]
+_RUN_AND_SCORE = """
+import sys, jaxaug, jaxaug.cli
+workdir, data, *words = sys.argv[1:]
+jaxaug.cli.main(words)
+print(jaxaug.evaluate(workdir, data, tta="both").accuracy)
+"""
 
 
 def output(*command: object, **environment: str) -> str:
@@ -87,22 +97,22 @@ def ours(size: Size, options: argparse.Namespace, scratch: str) -> float:
         "runtime.report": False,
     }
     flags = [f"--config.{name}={value}" for name, value in fields.items() if value is not None]
-    workdir, data = Path(scratch, "run"), f"--data={options.data}"
-    command = ("-m", "jaxaug", "run", data, "--search=none", f"--workdir={workdir}", *flags)
-    output(*command, JAXAUG_CACHE=scratch)
-    if not options.record:
-        return json.loads((workdir / "result.json").read_text())["test_accuracy"]
-    score = "import sys, jaxaug; print(jaxaug.evaluate(*sys.argv[1:], tta='both').accuracy)"
-    return float(output("-c", score, workdir, options.data, JAXAUG_CACHE=scratch))
+    workdir = Path(tempfile.mkdtemp(dir=scratch))
+    words = ("run", f"--data={options.data}", "--search=none", f"--workdir={workdir}", *flags)
+    if options.record:
+        printed = output("-c", _RUN_AND_SCORE, workdir, options.data, *words, JAXAUG_CACHE=scratch)
+        return float(printed.split()[-1])
+    output("-m", "jaxaug", *words, JAXAUG_CACHE=scratch)
+    return json.loads((workdir / "result.json").read_text())["test_accuracy"]
 
 
-def theirs(size: Size, options: argparse.Namespace, scratch: str) -> float:
+def theirs(size: Size, options: argparse.Namespace, scratch: str, compiled: bool = False) -> float:
     flags = [f"--{name}={getattr(size, name)}" for name in ("epochs", "batch", "pad", "rate")]
     flags += ["--six-views"] if options.record else ["--bias-share=0"]
     flags += [
         f"--data={options.data}",
         f"--seed={options.seed}",
-        *["--compiled"] * options.compiled,
+        *["--compiled"] * compiled,
     ]
     caches = {"TORCHINDUCTOR_CACHE_DIR": scratch, "TRITON_CACHE_DIR": scratch}
     return float(output(PEER, "--widths", *size.widths, *flags, **caches, **REUSING_MEMORY))
@@ -117,24 +127,29 @@ def seconds_to(accuracy: float, curve: list[Point]) -> float | None:
     return float(np.exp(np.interp(wanted, errors[order], seconds[order])))
 
 
-def measure(options: argparse.Namespace) -> dict[str, list[Point]]:
+def measure(options: argparse.Namespace, scratch: str) -> dict[str, list[Point]]:
     sides = {"jaxaug": (ours, OURS), "PyTorch": (theirs, THEIRS)}
+    if options.compiled:
+        sides["PyTorch, compiled"] = (functools.partial(theirs, compiled=True), THEIRS)
     turns = [
         (number, name, train, size)
         for name, (train, sizes) in sides.items()
-        for number, size in enumerate([RECORD] if options.record else sizes[: options.points])
+        for number, size in enumerate((RECORDS if options.record else sizes)[: options.points])
     ]
     curves: dict[str, list[Point]] = {name: [] for name in sides}
-    timing.header("Side", "Net and widths", "Epochs", "Batch", "Shift", "Test accuracy", "Seconds")
+    caches: dict[str, str] = {}
+    columns = ("Net and widths", "Epochs", "Batch", "Shift", "Cache", "Test accuracy", "Seconds")
+    timing.header("Side", *columns)
     for _, name, train, size in sorted(turns, key=lambda turn: turn[0]):
         if options.rehearse:
-            size = size._replace(widths=(8,) * len(size.widths), epochs=size.epochs / 80, batch=64)
-        with tempfile.TemporaryDirectory() as scratch:
-            began = time.perf_counter()
-            point = Point(size, train(size, options, scratch), time.perf_counter() - began)
+            size = size._replace(widths=(8,) * len(size.widths), epochs=0.05, batch=64)
+        if not (is_kept := options.record and name in caches):
+            caches[name] = tempfile.mkdtemp(dir=scratch)
+        began = time.perf_counter()
+        point = Point(size, train(size, options, caches[name]), time.perf_counter() - began)
         curves[name].append(point)
-        widths = ", ".join(map(str, (size.model, *size.widths)))
-        timing.row(name, widths, *size[1:4], f"{point.accuracy:.2%}", point.seconds)
+        widths, cache = ", ".join(map(str, (size.model, *size.widths))), ("Empty", "Kept")[is_kept]
+        timing.row(name, widths, *size[1:4], cache, f"{point.accuracy:.2%}", point.seconds)
     return curves
 
 
@@ -143,12 +158,13 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--record", action="store_true", help="airbench's size, with six views")
     parser.add_argument("--points", type=int, help="only so many of each side's shortest runs")
-    parser.add_argument("--compiled", action="store_true", help="torch.compile the peer")
+    parser.add_argument("--compiled", action="store_true", help="add the peer under torch.compile")
     parser.add_argument("--rehearse", action="store_true", help="tiny runs, to check the script")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    curves = measure(options)
+    with tempfile.TemporaryDirectory() as scratch:
+        curves = measure(options, scratch)
     if not options.record:
         timing.header("PyTorch's accuracy", "Its seconds", "jaxaug's seconds", "Ratio")
         for point in curves["PyTorch"]:

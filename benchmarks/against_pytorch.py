@@ -183,7 +183,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--rounds", nargs="+", type=_round, help="other rows, as MODEL,N,B,I")
-    parser.add_argument("--models", nargs="+", help="only the rows of these models")
+    models = sorted({row.shape.model for row in (*CPU, *GPU)})
+    parser.add_argument("--models", nargs="+", choices=models, help="only these models' rows")
     parser.add_argument("--repeats", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
         main(parser.parse_args(), Path(scratch))

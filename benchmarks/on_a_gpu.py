@@ -50,7 +50,7 @@ def command(step: str, options: argparse.Namespace, minutes: float) -> list[obje
         ),
         "time_to_94": (
             [HERE / "time_to_accuracy.py", f"--data={options.data}", "--record", "--compiled"],
-            ["--rehearse"],
+            ["--rehearse", "--points=1"],
         ),
         "accuracy": (
             [HERE / "accuracy.py", runs, training, *folder, "--set", "runtime.progress=false"],

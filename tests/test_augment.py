@@ -11,6 +11,8 @@ import jaxaug
 from jaxaug import augment, policies
 from jaxaug.policies import Step, pieces
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 IMAGES = varied_images(np.random.default_rng(0), 16, (12, 12, 3))
 FEW_OPS = policies.from_choices(
@@ -150,7 +152,6 @@ def test_gradients_pass_by_an_augmented_batch():
 @needs_devices
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("form", ["looped", "batched"])
-@pytest.mark.slow
 def test_a_sharded_batch_gives_the_same_pixels_and_stays_sharded(axis_type, form):
     mesh = jax.make_mesh((4,), ("batch",), (axis_type,))
     policy = policies.from_choices([[Step("sample_pairing", 0.3)], [Step("rotate", 9)]], draws=2)
@@ -165,9 +166,7 @@ def test_a_sharded_batch_gives_the_same_pixels_and_stays_sharded(axis_type, form
 
 
 @needs_devices
-@pytest.mark.parametrize(
-    "form", ["looped", "batched", pytest.param("dense", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("form", ["looped", "batched", "dense"])
 def test_inside_shard_map_each_device_draws_its_own(form):
     mesh = jax.make_mesh((4,), ("replica",), (AxisType.Auto,))
     keys, split = jax.random.split(KEY, 4), PartitionSpec("replica")

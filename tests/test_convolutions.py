@@ -12,6 +12,8 @@ from support import needs_devices
 from jaxaug._xla import with_fast_convolutions
 from jaxaug.devices import replicas
 
+pytestmark = pytest.mark.slow
+
 NHWC = ("NHWC", "HWIO", "NHWC")
 CASES = {
     "same": ((6, 9, 8, 4), (3, 3, 4, 5), {}),

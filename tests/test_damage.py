@@ -14,6 +14,8 @@ import jaxaug
 from jaxaug.cli import main
 from jaxaug.rundir.directory import Log
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):

@@ -18,6 +18,8 @@ from jaxaug.models.fast import FastNet, LeanNet
 from jaxaug.training import budget
 from jaxaug.training.job import Job
 
+pytestmark = pytest.mark.slow
+
 DIGITS = jaxaug.data.load("digits")
 
 

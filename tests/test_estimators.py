@@ -17,6 +17,8 @@ from jaxaug.learner import credit
 from jaxaug.ohl.distribution import Distribution
 from jaxaug.training.job import Job
 
+pytestmark = pytest.mark.slow
+
 # Upside down, 6 and 9 or 2 and 5 are alike; at brightness 0 nothing is left.
 SCALES = [spaces.Scale("brightness", (0,)), spaces.Scale("rotate", (5, 10), "random")]
 spaces.register(SPACE := spaces.Space("one_bad_op", [*SCALES, spaces.Scale("invert")], fill=0))
@@ -103,13 +105,11 @@ def test_per_image_finds_the_harmful_ops_with_one_replica_in_one_program(tmp_pat
     assert np.abs(held - 0.25).max() < 0.05 and shuffled[[0, 3]].sum() > 0.25
 
 
-@pytest.mark.slow
 def test_per_image_works_with_several_replicas_on_data_that_streams():
     marginals = finish(config_of("per_image", num_replicas=2, **{"runtime.stream": True}))
     assert marginals[[0, 3]].sum() < 0.25
 
 
-@pytest.mark.slow
 def test_perturbed_turns_away_from_the_op_that_blanks_the_image():
     config = config_of("perturbed", num_replicas=4, sigma=1)
     shares = [finish(fields.overridden(config, {"seed": seed}))[0] for seed in range(3)]
@@ -131,7 +131,6 @@ def test_ohl_by_name_is_the_papers_and_without_a_name_is_per_image():
 
 @needs_cifar
 @pytest.mark.parametrize("name", planted.TASKS)
-@pytest.mark.slow
 def test_a_planted_label_can_be_read_from_the_image_until_a_harmful_op_is_applied(
     name, cifar_folder
 ):

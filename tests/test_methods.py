@@ -15,6 +15,8 @@ from jaxaug.config import fields
 from jaxaug.search import ChildOptions, Children, autoaugment, pba, sub_policies
 from jaxaug.training.job import Job
 
+pytestmark = pytest.mark.slow
+
 jaxaug.spaces.register(spaces.Space("fading", [spaces.Scale("brightness", (0, 1))]))
 
 
@@ -33,7 +35,6 @@ def finish(search):
 
 
 @pytest.mark.parametrize("placement", ["sequence", pytest.param("shard", marks=needs_devices)])
-@pytest.mark.slow
 def test_the_grid_finds_the_one_magnitude_that_leaves_the_images_visible(placement):
     options = {"space": "fading", "num_ops": 1, "magnitudes": (0, 1), "child_epochs": 12}
     search = search_of(
@@ -84,7 +85,6 @@ def test_autoaugment_concatenates_the_five_best_distinct_policies():
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.slow
 def test_fast_autoaugment_scores_each_fold_on_images_that_it_did_not_train_on(stream):
     options = {"space": "fading", "folds": 2, "repeats": 1, "trials": 14, "keep": 2}
     options |= {"child_epochs": 20, "runtime.stream": stream, "data.flip": False}
@@ -119,7 +119,6 @@ def test_fast_autoaugment_scores_each_fold_on_images_that_it_did_not_train_on(st
 
 
 @needs_devices
-@pytest.mark.slow
 def test_fast_autoaugments_trials_are_the_same_with_batches_shared_among_devices():
     options = {"space": "fading", "folds": 3, "repeats": 1, "trials": 2, "child_epochs": 1}
     one, four = (
@@ -134,7 +133,6 @@ def test_fast_autoaugments_trials_are_the_same_with_batches_shared_among_devices
 @pytest.mark.parametrize(
     ("name", "options"), [("autoaugment", {"trials": 4}), ("pba", {"interval_epochs": 0.5})]
 )
-@pytest.mark.slow
 def test_children_learn_the_same_on_one_device_and_on_four(name, options):
     options = options | {"space": "fading", "num_replicas": 2, "reward": "loss"}
     one, four = (
@@ -174,7 +172,6 @@ def test_pba_copies_weights_with_genes_and_exports_the_winners_lineage():
     assert schedule.at(0.6).op_shares()["brightness"] == pytest.approx(1.3 / 1.5)
 
 
-@pytest.mark.slow
 def test_ohls_final_policy_and_its_whole_schedule_train_another_model_on_other_data(tmp_path):
     jaxaug.run(
         quick_config(**{"search.eta_theta": 1, "search.space": "fading"}), tmp_path / "found"

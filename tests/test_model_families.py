@@ -19,6 +19,8 @@ from jaxaug.models.layers import Layers
 from jaxaug.sweeps.controls import Controls
 from jaxaug.sweeps.design import Design
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
@@ -35,7 +37,6 @@ KEY = jax.random.key(0)
         ("efficientnet-b7", None, 1000, 66_347_960),
     ],
 )
-@pytest.mark.slow
 def test_parameter_counts_are_the_published_ones(name, width, classes, parameters):
     side = 32 if classes == 10 else 224
     assert models.build(name, classes, (side, side, 3), width=width).parameters == parameters
@@ -116,7 +117,6 @@ SHALLOW = {
 
 @needs_cifar
 @pytest.mark.parametrize("family", SHALLOW)
-@pytest.mark.slow
 def test_the_loss_falls_on_cifar_and_no_convolution_is_left_in_a_slow_form(family, cifar_folder):
     with np.load(cifar_folder / "cifar10.npz") as cifar:
         images, labels = cifar["x_test"], cifar["y_test"].astype("int32")
@@ -149,7 +149,6 @@ def timms_resnet50():
     return timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
 
 
-@pytest.mark.slow
 def test_resnet50_with_timms_weights_gives_timms_logits(timms_resnet50):
     import torch
 
@@ -171,7 +170,6 @@ def test_resnet50_with_timms_weights_gives_timms_logits(timms_resnet50):
     np.testing.assert_allclose(logits, expected, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_a_run_starts_from_a_files_weights_with_a_new_head(tmp_path, monkeypatch):
     torchvision, files = (
         pytest.importorskip("torchvision"),

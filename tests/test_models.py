@@ -15,6 +15,8 @@ from jaxaug.learner import Optimization, Preprocess
 from jaxaug.models.batch_norm import BatchNorm
 from jaxaug.rundir.weights import Description, save
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
@@ -58,7 +60,6 @@ def test_batch_norm_is_flaxs():
 
 
 @pytest.mark.parametrize("own", [OwnNnx, OwnLinen])
-@pytest.mark.slow
 def test_a_users_model_trains_with_its_dropout_and_statistics(own, tmp_path):
     name = jaxaug.make_config(model=own).model.name
     model, x = models.build(name, 10, (8, 8, 1)), jax.random.normal(KEY, (4, 8, 8, 1))

@@ -19,6 +19,8 @@ from jaxaug.data.feed import training_rows
 from jaxaug.learner import Mixing
 from jaxaug.training.job import Job
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
@@ -118,7 +120,6 @@ def test_load_run_reads_theta_that_0_2_0_stored(tmp_path):
     assert run.theta["op"].all()
 
 
-@pytest.mark.slow
 def test_a_sweep_gives_all_of_it_to_its_controls_and_has_a_tidy_table(everything, tmp_path):
     config, lines = everything[0], []
     grid = {"search.eta_theta": [0.05, 0.5]}
@@ -137,7 +138,6 @@ def test_a_sweep_gives_all_of_it_to_its_controls_and_has_a_tidy_table(everything
     assert_same_run(tmp_path / "runs" / table.run[0], everything[1])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("search", "options"),
     [

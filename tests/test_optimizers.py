@@ -9,6 +9,8 @@ from jaxaug.search.optimizers import evolution
 from jaxaug.search.optimizers.controller import Controller
 from jaxaug.search.optimizers.tpe import Tpe
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(3)
 SIZES = autoaugment.sizes(16)
 
@@ -31,7 +33,6 @@ def chosen(points, rewards, true):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.slow
 def test_the_controller_beats_random_search_with_the_papers_settings(seed):
     rng, options = np.random.RandomState(seed), autoaugment.AutoAugment.Options()
     true, reward = planted(rng)

@@ -16,6 +16,8 @@ from jaxaug.ops import kinds
 from jaxaug.pillow import Transform, ops
 from jaxaug.policies import Step
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 v2 = pytest.importorskip("torchvision.transforms.v2")
 tv = pytest.importorskip("torchvision.tv_tensors")

@@ -19,6 +19,8 @@ from jaxaug.reports import sweep_tables
 from jaxaug.reports.latex import escaped
 from jaxaug.reports.tables import Column, Table
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = ["=1+1", "<script>x</script>", "$a_b^{$ & 50%", "a|b *c* [d](e)", "\\input{x}", "猫\n@"]
 
 

@@ -18,6 +18,8 @@ from jaxaug.cli import main
 from jaxaug.rundir import headline
 from jaxaug.rundir.scorecard import Scorecard, Tally, wilson
 
+pytestmark = pytest.mark.slow
+
 NAMES = {0: "=common", 1: "<b>rare", 2: "third"}
 DIGITS = jaxaug.data.load("digits", val_size=0)
 

@@ -13,6 +13,8 @@ from jaxaug.rundir.directory import Log
 from jaxaug.search import ChildOptions, Children, Outcome
 from jaxaug.training.job import Job
 
+pytestmark = pytest.mark.slow
+
 
 class GreedyOp:
     """A user's search: tries ops one by one on children, and keeps the best."""

@@ -27,6 +27,8 @@ from jaxaug.rundir.directory import Log, RunDirectory
 from jaxaug.sweeps import controls
 from jaxaug.sweeps.design import Design
 
+pytestmark = pytest.mark.slow
+
 GRID = {"search.eta_theta": (0.05, 0.5)}
 OWN = {"seeds": 2, "controls": ["eta_zero"]}
 
@@ -119,7 +121,6 @@ def test_a_run_that_another_process_holds_is_left_to_it(swept, tmp_path):
     assert [run["status"] for run in summary.runs] == ["waiting", "finished"]
 
 
-@pytest.mark.slow
 def test_two_processes_share_a_directory(swept, tmp_path):
     command = [sys.executable, "-m", "jaxaug", "sweep", f"--workdir={tmp_path}", "--seeds=2"]
     command += [
@@ -133,7 +134,6 @@ def test_two_processes_share_a_directory(swept, tmp_path):
         assert_same_run(tmp_path / "runs" / run["run"], swept[0] / "runs" / run["run"])
 
 
-@pytest.mark.slow
 def test_runs_that_leave_devices_idle_go_side_by_side_with_the_same_results(
     swept, tmp_path, compilations
 ):
@@ -262,7 +262,6 @@ def test_a_subclass_of_ohl_is_the_same_method_with_its_controls():
         Design(quick_config("pba"), {}, 1, arms, load_data)
 
 
-@pytest.mark.slow
 def test_an_overridden_step_is_called_where_runs_could_go_side_by_side(tmp_path):
     own = {"search.num_replicas": 2, "runtime.placement": "auto", "runtime.report": True}
     jaxaug.sweep(quick_config("stepping", **FEW_OPS | own), tmp_path, seeds=4, controls=False)

@@ -83,13 +83,7 @@ def config_of(name, source, **overrides):
     return quick_config(name, net, **options, **{"data.source": source}, **overrides)
 
 
-QUICK = ("ohl", "greedy_op")
-EVERY = [
-    pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in jaxaug.search.names()
-]
-
-
-@pytest.fixture(scope="module", params=EVERY)
+@pytest.fixture(scope="module", params=jaxaug.search.names())
 def finished(request, sources, tmp_path_factory):
     workdir = tmp_path_factory.mktemp(request.param)
     config = config_of(request.param, sources / "true.npz")
